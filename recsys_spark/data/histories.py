@@ -1,0 +1,152 @@
+"""Users' rows in memory, as compressed sparse rows. The training matrix and a scoring batch are both this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+from scipy import sparse
+
+from recsys_spark import schema
+from recsys_spark.threads import over_rows
+
+COLUMNS = [schema.USER_IDX, schema.ITEMS, schema.VALUES, schema.TIMES, schema.SLICES]
+
+
+def offsets(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def ragged(column: pa.Array | pa.ChunkedArray, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    """An Arrow list column as offsets and values. A null list is empty."""
+    chunks = (column.chunks if isinstance(column, pa.ChunkedArray) else [column]) or [pa.array([], column.type)]
+    counts = np.concatenate([chunk.value_lengths().fill_null(0).to_numpy() for chunk in chunks])
+    return offsets(counts), np.concatenate([chunk.flatten().to_numpy() for chunk in chunks], dtype=dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    user_idx: np.ndarray  # int64 [users]
+    indptr: np.ndarray  # int64 [users + 1]
+    items: np.ndarray  # int32, rising within a user
+    values: np.ndarray  # float32, on the data's own scale
+    times: np.ndarray  # float64 seconds; all zero without timestamps
+    slices: np.ndarray  # int8; see data/split.py
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Histories":
+        indptr, items = ragged(table[schema.ITEMS], np.int32)
+        others = [ragged(table[name], kind)[1] for name, kind in zip(COLUMNS[2:], _KINDS, strict=True)]
+        _sort_rows(indptr, items, *others)
+        return cls(table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64), indptr, items, *others)
+
+    @classmethod
+    def of_one(cls, items: np.ndarray, value: float, time: float) -> "Histories":
+        """A user whom nobody has seen, with these items."""
+        items = np.unique(items).astype(np.int32)
+        others = [np.full(len(items), fill, kind) for fill, kind in zip((value, time, 0), _KINDS, strict=True)]
+        return cls(np.array([-1]), np.array([0, len(items)]), items, *others)
+
+    def __len__(self) -> int:
+        return len(self.user_idx)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    def owners(self) -> np.ndarray:
+        """The user (as a position here) of each row."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.counts)
+
+    def sums(self, per_row: np.ndarray) -> np.ndarray:
+        """Each user's total."""
+        totals = np.zeros(len(self))
+        filled = self.counts > 0
+        if filled.any():
+            totals[filled] = np.add.reduceat(per_row, self.indptr[:-1][filled], dtype=np.float64)
+        return totals
+
+    def _with(self, user_idx: np.ndarray, indptr: np.ndarray, rows: np.ndarray) -> "Histories":
+        return Histories(user_idx, indptr, self.items[rows], self.values[rows], self.times[rows], self.slices[rows])
+
+    def where(self, keep: np.ndarray) -> "Histories":
+        """The same users with only some of their rows."""
+        return self if keep.all() else self._with(self.user_idx, offsets(self.sums(keep)), keep)
+
+    def in_slices(self, slices: tuple[int, ...]) -> "Histories":
+        return self.where(np.isin(np.arange(128), slices)[self.slices])
+
+    def take(self, users: np.ndarray) -> "Histories":
+        """Some of the users with all of their rows."""
+        return self._with(self.user_idx[users], *take_rows(self.indptr, users))
+
+    def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The value of each pair; NaN where the user has no such row."""
+        keys = np.append(self.owners().astype(np.int64) << 32 | self.items, np.iinfo(np.int64).max)
+        wanted = (users.astype(np.int64) << 32) + items
+        at = np.searchsorted(keys, wanted)
+        return np.where(keys[at] == wanted, np.append(self.values, np.float32(0))[at], np.float32(np.nan))
+
+    def matrix(self, weights: np.ndarray, n_items: int) -> sparse.csr_matrix:
+        return sparse.csr_matrix((weights, self.items, self.indptr), shape=(len(self), n_items))
+
+    def by_item(self, weights: np.ndarray, n_items: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The transpose: offsets by item, users and weights."""
+        columns = self.matrix(weights, n_items).tocsc()
+        return columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False), columns.data
+
+    @cached_property
+    def recency(self) -> np.ndarray:
+        """[rows, 2]: how many of the user's rows are later, and how many share the row's time (itself included)."""
+        out = np.empty((len(self.items), 2), np.int32)
+        over_rows(_recency, self.indptr, self.times, out)
+        return out
+
+    @cached_property
+    def last_time(self) -> np.ndarray:
+        """NaN for a user with no rows."""
+        out = np.full(len(self), np.nan)
+        filled = self.counts > 0
+        if filled.any():
+            out[filled] = np.maximum.reduceat(self.times, self.indptr[:-1][filled])
+        return out
+
+
+_KINDS = np.float32, np.float64, np.int8
+
+
+def take_rows(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets of some CSR rows, and where their entries were."""
+    counts = indptr[rows + 1] - indptr[rows]
+    taken = offsets(counts)
+    return taken, np.repeat(indptr[rows] - taken[:-1], counts) + np.arange(taken[-1])
+
+
+@njit(cache=True, nogil=True)
+def _sort_rows(indptr: np.ndarray, items: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+    for user in range(len(indptr) - 1):
+        start, stop = indptr[user], indptr[user + 1]
+        rising = True
+        for at in range(start + 1, stop):
+            rising &= items[at - 1] < items[at]
+        if not rising:
+            order = np.argsort(items[start:stop]) + start
+            moved = items[order], a[order], b[order], c[order]
+            for at in range(start, stop):
+                items[at], a[at] = moved[0][at - start], moved[1][at - start]
+                b[at], c[at] = moved[2][at - start], moved[3][at - start]
+
+
+@njit(cache=True, nogil=True)
+def _recency(first: int, last: int, indptr: np.ndarray, times: np.ndarray, out: np.ndarray) -> None:
+    for user in range(first, last):
+        order = np.argsort(-times[indptr[user] : indptr[user + 1]], kind="mergesort") + indptr[user]
+        start = 0
+        while start < len(order):
+            stop = start + 1
+            while stop < len(order) and times[order[stop]] == times[order[start]]:
+                stop += 1
+            for at in range(start, stop):
+                out[order[at], 0], out[order[at], 1] = start, stop - start
+            start = stop

@@ -1,0 +1,211 @@
+"""Preprocessing: read, clean, index, split and count, with one shuffle of the rows."""
+
+import hashlib
+import json
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark import schema
+from recsys_spark.config import Settings
+from recsys_spark.data import clean, index, movielens, popularity, sample, split, stage
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.layout import CATALOGUE, RATINGS
+from recsys_spark.data.read import Source
+from recsys_spark.errors import InputError
+from recsys_spark.schema import GENRES, ITEM_ID, ITEM_IDX, SLICE, TIMESTAMP, TITLE, USER_ID, USER_IDX, YEAR
+from recsys_spark.store import erasure
+from recsys_spark.store.output import Folder, Output
+from recsys_spark.store.storage import Location, locate, redact
+from recsys_spark.terminal import log, timed
+
+MAX_ITEMS = 5_000_000
+ROWS_A_PARTITION = 1_000_000
+
+
+@cache
+def _code_version() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def key_of(*parts: object) -> str:
+    """A stage is reused only under the same key: the same input, settings and code."""
+    return hashlib.sha256(json.dumps([_code_version(), *parts], sort_keys=True, default=str).encode()).hexdigest()
+
+
+def sources(
+    settings: Settings, ratings: DataFrame | None = None, items: DataFrame | None = None
+) -> tuple[Source, Source | None]:
+    given, catalogue, data = ratings or settings.ratings, items or settings.items, settings.data
+    if given is None:
+        raise InputError("no input is named: pass --ratings PATH or --config FILE, or put a recsys.toml here")
+    if catalogue is None and isinstance(given, str) and movielens.member(locate(given), CATALOGUE):
+        catalogue = given
+    return (
+        Source.of(given, RATINGS, data.columns, data.encoding),
+        Source.of(catalogue, CATALOGUE, data.item_columns, data.encoding) if catalogue else None,
+    )
+
+
+def prepare(
+    spark: SparkSession, settings: Settings, output: Output, inputs: tuple[Source, Source | None], split_it: bool = True
+) -> Dataset:
+    """The dataset for these inputs: one prepared before, if nothing has changed. Scoring alone needs no split."""
+    ratings, catalogue = inputs
+    erased = erasure.erased(output)
+    described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs if each]
+    prints = [each["fingerprint"] for each in described]
+    input_key = key_of(prints, settings.data.model_dump(), settings.as_of, erased.hashes)
+    split_key = key_of(settings.split.model_dump(), settings.seed) if split_it else None
+    with output.locked():
+        for folder in output.finished("datasets"):
+            if folder.manifest["input_key"] == input_key and split_key in (None, folder.manifest["split_key"]):
+                output.use(folder.place)
+                log.info("the input has not changed: reusing dataset %s", folder.id)
+                return Dataset(folder)
+
+    place, timings = output.begin("datasets"), dict[str, float]()
+    with ExitStack() as cleanup, ExitStack() as on_failure:
+        on_failure.callback(output.delete, place)
+        cleanup.callback((place / "_staged").delete)
+        with timed("read", timings):
+            raw = erased.without(ratings.read(spark))
+            staged = stage.ratings(
+                raw, ratings, settings.data, settings.as_of, place / "_staged" / "ratings", place / "rejects"
+            )
+            listed = catalogue and stage.strictly(
+                clean.catalogue(catalogue.read(spark)), catalogue, place / "_staged" / "items"
+            )
+        with timed("index", timings):
+            users, n_users = _indexed(staged.events.select(USER_ID).distinct(), USER_ID, USER_IDX, place / "user_ids")
+            items, n_items = _indexed(_all_items(staged.events, listed), ITEM_ID, ITEM_IDX, place / "items")
+        with timed("split", timings):
+            kind, cuts = _choose_split(staged, settings) if split_it else ("none", [])
+            found = _write_users(staged, users, items, kind, cuts, settings, place / "users")
+        with timed("popularity", timings):
+            parts = settings.split.parts if split_it else 1
+            ends = [staged.last_time or 0.0, *cuts] if cuts else [staged.last_time or 0.0] * parts
+            rows = sample.flat(spark.read.parquet((place / "users").pattern))
+            popularity.item_totals(rows, staged.scale, ends).write.parquet((place / "item_totals").uri)
+        counts = {"input_rows": staged.rows, "rejected_rows": staged.rejected, "users": n_users, "items": n_items}
+        manifest = {
+            "input_key": input_key,
+            "split_key": split_key,
+            "inputs": [each | {"name": redact(each["name"])} for each in described],
+            "erased_users": len(erased.hashes),
+            "as_of": settings.as_of and settings.as_of.timestamp(),
+            "scale": asdict(staged.scale),
+            "split": kind,
+            "slice_ends": ends,
+            "first_time": staged.first_time,
+            "last_time": staged.last_time,
+            "counts": counts | found,
+            "timings": timings,
+        }
+        cleanup.close()
+        dataset = Dataset(Folder(place, manifest))
+        _check(dataset, settings)
+        on_failure.pop_all()
+    log.info(
+        "%s %s by %s users of %s items; split: %s",
+        *(f"{found['rows']:,}", staged.scale.feedback, f"{n_users:,}", f"{n_items:,}", kind),
+    )
+    return Dataset(Folder.finish(place, manifest))
+
+
+def _indexed(distinct: DataFrame, name: str, index_name: str, place: Location) -> tuple[DataFrame, int]:
+    """Write an ID map, which serves both ways."""
+    ordered = index.in_order(distinct, name).persist()
+    try:
+        table, count = index.numbered(ordered, index_name)
+        if name == ITEM_ID and count > MAX_ITEMS:
+            raise InputError(f"there are {count:,} items, and the limit is {MAX_ITEMS:,}. Are the columns in order?")
+        table.write.parquet(place.uri)
+    finally:
+        ordered.unpersist()
+    return distinct.sparkSession.read.schema(table.schema).parquet(place.pattern), count
+
+
+def _all_items(events: DataFrame, catalogue: DataFrame | None) -> DataFrame:
+    """Every item that is rated or listed, once. Of an item listed twice, the fuller row counts."""
+    rated = events.select(ITEM_ID).distinct()
+    if catalogue is None:
+        return rated.select(ITEM_ID, *(F.lit(None).cast(kind).alias(name) for name, kind in _BLANK.items()))
+    others = [*_BLANK, *(name for name in catalogue.columns if name not in (ITEM_ID, ITEM_IDX, *_BLANK))]
+    fields = [catalogue["`" + name.replace("`", "``") + "`"] for name in others]
+    fullness = sum((field.isNotNull().cast("int") for field in fields), F.lit(0))
+    order = F.struct(fullness, *(field.cast("string") for field in fields))
+    item = clean.as_id(ITEM_ID, catalogue, events.schema[ITEM_ID].dataType)
+    unusable = catalogue.where(item.isNull()).head() if catalogue.schema[ITEM_ID] != events.schema[ITEM_ID] else None
+    if unusable:
+        raise InputError(f'the catalogue\'s item_id "{unusable[ITEM_ID]}" is not a number, as those of the ratings are')
+    once = catalogue.groupBy(item.alias(ITEM_ID)).agg(F.max_by(F.struct(*fields), order).alias("row"))
+    return rated.join(once.select(ITEM_ID, "row.*"), ITEM_ID, "full")
+
+
+_BLANK = {TITLE: "string", GENRES: "string", YEAR: "int"}
+
+
+def _choose_split(staged: stage.Staged, settings: Settings) -> tuple[str, list[float]]:
+    kind, timed_rows = settings.split.kind, staged.first_time != staged.last_time
+    if kind == "time" and not timed_rows:
+        raise InputError("--split time needs timestamps that differ; use --split random")
+    if kind in ("random", "next") or not timed_rows:
+        return kind or "random", []
+    cuts = split.time_cuts(staged.events, settings.split.parts, staged.rows)
+    if kind or split.returning_users(staged.events, cuts, staged.scale) >= settings.split.min_returning_users:
+        return "time", cuts
+    return "next", []
+
+
+def _write_users(
+    staged: stage.Staged,
+    users: DataFrame,
+    items: DataFrame,
+    kind: str,
+    cuts: list[float],
+    settings: Settings,
+    place: Location,
+) -> dict[str, int]:
+    cores = users.sparkSession.sparkContext.defaultParallelism
+    partitions = cores * -(-staged.rows // (cores * ROWS_A_PARTITION))
+    rows = (
+        staged.events.join(F.broadcast(items.select(ITEM_ID, ITEM_IDX)), ITEM_ID)
+        .drop(ITEM_ID)
+        .fillna(0.0, [TIMESTAMP])
+        .repartition(partitions, USER_ID)  # every step below stays within these partitions
+        .join(users.repartition(partitions, USER_ID).hint("shuffle_hash"), USER_ID)
+        .select(USER_IDX, USER_ID, ITEM_IDX, schema.RATING, TIMESTAMP)
+    )
+    rows = clean.one_row_a_pair(rows, staged.scale.rated)
+    if kind == "next":
+        rows = split.by_next(rows, settings.split.parts, settings.split.holdout, settings.seed)
+    elif kind == "random":
+        rows = split.at_random(rows, settings.split.parts, settings.seed)
+    else:
+        rows = split.by_time(rows, cuts) if cuts else rows.withColumn(SLICE, F.lit(0).cast("byte"))
+    seen = Observation()
+    measures = {"rows": F.sum(F.size(schema.ITEMS)), "held_out_users": F.count_if(F.col(schema.NEWEST_SLICE) <= 1)}
+    table = sample.histories(rows, settings.seed)
+    table.observe(seen, *(measure.alias(name) for name, measure in measures.items())).write.parquet(place.uri)
+    return seen.get
+
+
+def _check(dataset: Dataset, settings: Settings) -> None:
+    """Refuse what reads without an error and would still give nonsense."""
+    items, scale = dataset.items(), dataset.scale
+    if items.liked.sum() < 0.002 * items.count.sum() and settings.data.liked_above is None and scale.rated:
+        raise InputError(
+            f"the ratings run from {scale.low:g} to {scale.high:g}, yet only {items.liked.sum():.0f} are above "
+            f"{scale.liked_above:g}. If {scale.high:g} is a stray value, set data.scale=LOW,HIGH to find it; "
+            "if not, set data.liked_above"
+        )
+    described = dataset.catalogue[TITLE].is_valid().to_numpy() | dataset.catalogue[GENRES].is_valid().to_numpy()
+    if described.any() and not described[items.count > 0].any():
+        examples = [dataset.catalogue[ITEM_ID][int(each.argmax())] for each in (items.count > 0, described)]
+        raise InputError('no rated item is in the catalogue: IDs such as "{}" against "{}"'.format(*examples))

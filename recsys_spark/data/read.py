@@ -1,0 +1,151 @@
+"""Reading files, folders, globs and catalog tables into DataFrames with known column names."""
+
+import codecs
+import hashlib
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark import schema
+from recsys_spark.data import layout, movielens
+from recsys_spark.data.layout import Kind, Layout
+from recsys_spark.errors import InputError
+from recsys_spark.store.storage import Location, locate, redact
+
+ADDED = schema.SOURCE_FILE, schema.FIELDS, schema.PROBLEM
+
+
+@dataclass
+class Source:
+    """One input. Its DataFrame has the table's own columns, known ones under their roles' names, and `ADDED`."""
+
+    name: str
+    kind: Kind
+    columns: Sequence[str] | None = None
+    encoding: str | None = None
+    files: list[Location] = field(default_factory=list)
+    root: Location | None = None
+    frame: DataFrame | None = None
+    layouts: dict[Location, Layout] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, given: str | DataFrame, kind: Kind, columns: Sequence[str] | None = None, encoding: str | None = None
+    ) -> "Source":
+        """Find the files. Nothing is read yet."""
+        if not isinstance(given, str):
+            return cls(f"the {kind.name} DataFrame", kind, columns, frame=given)
+        if given.startswith("table:"):
+            return cls(given, kind, columns)
+        place = locate(given)
+        place = movielens.member(place, kind) or place
+        matches = [place] if place.exists() else place.matches()
+        files = [file for match in matches for file in match.files()]
+        if not files:
+            raise InputError(f"{redact(given)}: " + ("the folder is empty" if matches else "no such file or folder"))
+        root = place if place.is_folder() else None
+        return cls(files[0].name if len(files) == 1 else redact(given), kind, columns, encoding, files, root)
+
+    def fingerprint(self) -> str:
+        """The same only for the same input. A table can change unseen, so its fingerprint is never the same."""
+        start = len(self.root.path) if self.root else None  # folder names such as day=2024-01-01 are data too
+        parts = [file.fingerprint() + (file.path[start:] if start else "") for file in self.files]
+        return hashlib.sha256(" ".join(parts or [uuid.uuid4().hex]).encode()).hexdigest()
+
+    def size(self) -> int:
+        return sum(file.size() for file in self.files)
+
+    def read(self, spark: SparkSession) -> DataFrame:
+        try:
+            if not self.files:
+                table = self.frame or spark.table(self.name.removeprefix("table:"))
+                return self._named(table, F.lit(self.name))
+            paths = [file.pattern for file in self.files]
+            reader = spark.read.option("basePath", self.root.uri) if self.root else spark.read
+            if _is_parquet(self.files[0]):
+                return self._named(reader.option("mergeSchema", len(paths) > 1).parquet(*paths), F.input_file_name())
+            if self.files[0].name.removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")):
+                table = reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord="_broken")
+                return self._named(table, F.input_file_name())
+        except AnalysisException as error:
+            raise InputError(f"cannot read {self.name}: {redact(str(error)).splitlines()[0]}") from None
+        return self._text(spark)
+
+    def _named(self, table: DataFrame, file: Column) -> DataFrame:
+        problem = F.lit(None).cast("string")
+        header = [name for name in table.columns if name != "_broken"]
+        if header != table.columns:
+            problem = F.when(table["_broken"].isNotNull(), F.concat(F.lit("not JSON: "), table["_broken"]))
+        if not header:
+            raise InputError(f"{self.name} holds no rows; JSON must have one object a line")
+        names = layout.name_columns(header, self.kind, self.columns, self.name)
+        columns = [table["`" + name.replace("`", "``") + "`"] for name in header]
+        roles = [column for column, name in zip(columns, names, strict=True) if name in self.kind.roles]
+        return _select(table, columns, names, file, roles, problem)
+
+    def _text(self, spark: SparkSession) -> DataFrame:
+        groups: dict[Layout, list[Location]] = defaultdict(list)
+        for file in self.files:
+            found = movielens.layout_of(file, self.encoding) if self.columns is None else None
+            if found := found or layout.sniff(file, self.kind, self.columns, self.encoding or "utf-8"):
+                self.layouts[file] = found
+                groups[found].append(file)
+        if not groups:
+            raise InputError(f"{self.name} is empty")
+        if len({frozenset(each.names) & set(self.kind.roles) for each in groups}) > 1:
+            raise InputError(f"the files of {self.name} do not all have the same columns")
+        tables = [_delimited(spark, files, each) for each, files in groups.items()]
+        return movielens.with_genres(reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), tables))
+
+    def describe(self, file: str, fields: Sequence[str], problem: str) -> str:
+        """A bad row's message, with its line where it has one."""
+        for candidate, found in self.layouts.items():
+            if locate(file).path.endswith(candidate.path.split("://")[-1]) and (
+                line := layout.line_of(candidate, found, fields)
+            ):
+                return f"{candidate.name} line {line}: {problem}"
+        return f"{file.rpartition('/')[2] or self.name}, in the row ({', '.join(fields)[:200]}): {problem}"
+
+
+def _is_parquet(file: Location) -> bool:
+    with file.open() as stream:
+        return stream.read(4) == b"PAR1"
+
+
+def _select(
+    table: DataFrame, columns: list[Column], names: Sequence[str], file: Column, shown: list[Column], problem: Column
+) -> DataFrame:
+    kept = {name: column for column, name in zip(columns, names, strict=True) if name not in ("", "_", *ADDED)}
+    fields = F.array(*(F.coalesce(column.cast("string"), F.lit("")) for column in shown))
+    added = dict(zip(ADDED, (file, fields, problem), strict=True))
+    return table.select(*(column.alias(name) for name, column in (kept | added).items()))
+
+
+def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> DataFrame:
+    width = len(found.names)
+    encoding = codecs.lookup(found.encoding).name.removesuffix("-sig").replace("-le", "le").replace("-be", "be")
+    table = spark.read.csv(
+        [file.pattern for file in files],
+        schema=", ".join(f"c{at} string" for at in range(width + 1)),  # one more, to see rows that are too long
+        sep=found.delimiter,
+        encoding=encoding,
+        quote="" if found.delimiter == "::" else '"',
+        escape='"',
+        multiLine=found.quoted or encoding != "utf-8",  # otherwise a large file is split among tasks
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+    )
+    columns = [table[name] for name in table.columns]
+    table = table.where(F.coalesce(*(F.nullif(column, F.lit("")) for column in columns[:2]), *columns[2:]) != "")
+    for row in found.skipped:  # wherever they are: joined files repeat their header
+        same = [column.eqNullSafe(text or None) for column, text in zip(columns, row, strict=False)]
+        same[0] = same[0] | columns[0].eqNullSafe("\ufeff" + row[0])
+        table = table.where(~reduce(Column.__and__, same + [column.isNull() for column in columns[len(row) :]]))
+    problem = F.when(columns[-1] != "", F.lit(f"more than {width} fields; quote any that holds the separator"))
+    return _select(table, columns[:-1], found.names, F.input_file_name(), columns, problem)

@@ -1,0 +1,53 @@
+"""One row for each user, and choosing the users to train on."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark import schema
+from recsys_spark.schema import ACTIVITY, DRAW, ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_ID, USER_IDX
+
+_LISTS = {schema.ITEMS: ITEM_IDX, schema.VALUES: RATING, schema.TIMES: TIMESTAMP, schema.SLICES: SLICE}
+USER_COST = 10  # a user's own vectors take about as much memory as this many rows
+
+
+def histories(rows: DataFrame, seed: int) -> DataFrame:
+    """`user_idx, user_id`, the user's rows as four parallel lists, and the numbers that samples are drawn by."""
+    grouped = rows.groupBy(USER_IDX, USER_ID).agg(F.collect_list(F.struct(*_LISTS.values())).alias("rows"))
+    draw = F.pmod(F.xxhash64(F.lit(seed), USER_IDX), F.lit(2**24)) / 2**24
+    return grouped.select(
+        USER_IDX,
+        USER_ID,
+        *(F.col("rows")[field].alias(name) for name, field in _LISTS.items()),
+        draw.alias(DRAW),
+        (F.size("rows") + draw).alias(ACTIVITY),
+        F.array_min(F.col("rows")[SLICE]).alias(schema.NEWEST_SLICE),
+    )
+
+
+def flat(users: DataFrame) -> DataFrame:
+    """The inverse of `histories`: `user_idx, item_idx, rating, timestamp, slice`."""
+    exploded = users.select(USER_IDX, F.posexplode(schema.ITEMS).alias("at", ITEM_IDX), *list(_LISTS)[1:])
+    others = (F.col(name)[F.col("at")].alias(field) for name, field in list(_LISTS.items())[1:])
+    return exploded.select(USER_IDX, ITEM_IDX, *others)
+
+
+def active_users(users: DataFrame, min_activity: float) -> DataFrame:
+    return users.where(F.col(ACTIVITY) >= min_activity)
+
+
+def activity_within(users: DataFrame, max_rows: int) -> float:
+    """The lowest activity at which the users above it fit the budget; 0 if all do."""
+    levels = users.groupBy(F.floor(ACTIVITY).alias("rows")).count().orderBy(F.desc("rows")).collect()
+    left = float(max_rows)
+    for rows, count in levels:
+        cost = count * (rows + USER_COST)
+        if cost > left:
+            return rows + 1 - left / cost  # the draw admits this share of the users at the edge
+        left -= cost
+    return 0.0
+
+
+def shuffled(rows: DataFrame, files: int, seed: int) -> DataFrame:
+    """The rows in a seeded random order that does not depend on how they were partitioned."""
+    order = F.xxhash64(F.lit(seed + 1), USER_IDX, ITEM_IDX)
+    return rows.select(USER_IDX, ITEM_IDX, RATING, SLICE).repartition(files, order).sortWithinPartitions(order)

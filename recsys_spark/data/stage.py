@@ -1,0 +1,110 @@
+"""The one pass over the input: typed rows go to Parquet, and bad rows stop the run or are set aside."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config import Data
+from recsys_spark.data import clean
+from recsys_spark.data.read import Source
+from recsys_spark.data.scale import Scale
+from recsys_spark.errors import InputError
+from recsys_spark.schema import FIELDS, ITEM_ID, PROBLEM, RATING, SOURCE_FILE, TIMESTAMP, USER_ID
+from recsys_spark.store.storage import Location, redact
+from recsys_spark.terminal import log
+
+# What Spark's exceptions say when the fault is the input's.
+_UNREADABLE = "FAILED_READ_FILE", "TextParsingException", "CANNOT_READ_FILE_FOOTER", "CANNOT_MERGE", "DATETIME_PATTERN"
+
+
+@dataclass(frozen=True)
+class Staged:
+    events: DataFrame
+    scale: Scale
+    rows: int
+    rejected: int
+    first_time: float | None
+    last_time: float | None
+
+
+def checked_write(table: DataFrame, place: Location, source: Source) -> DataFrame:
+    """Write rows that come straight from an input, and read them back."""
+    try:
+        table.write.parquet(place.uri, mode="overwrite")
+    except (Py4JJavaError, PySparkException) as error:
+        text = str(error)
+        if "No space left" in text or not any(sign in text for sign in _UNREADABLE):
+            raise
+        cause = [line for line in text.splitlines() if line.startswith("Caused by")] or text.splitlines()[:1]
+        raise InputError(f"cannot read {source.name}: {redact(cause[-1].removeprefix('Caused by: '))[:300]}") from None
+    return table.sparkSession.read.schema(table.schema).parquet(place.pattern)
+
+
+def refuse_bad_rows(table: DataFrame, source: Source, bad: int, total: int, tolerated: float | None) -> None:
+    if bad > (tolerated or 0) * total:
+        row = table.where(F.col(PROBLEM).isNotNull()).head()
+        assert row is not None
+        message = source.describe(row[SOURCE_FILE], row[FIELDS], row[PROBLEM])
+        advice = "" if tolerated is None else "; data.max_bad_share sets a share of them aside"
+        raise InputError(f"{message} ({bad:,} of {total:,} rows are bad{advice})")
+
+
+def strictly(table: DataFrame, source: Source, place: Location) -> DataFrame:
+    """Stage a side input, none of whose rows may have a problem."""
+    seen = Observation()
+    staged = checked_write(table.observe(seen, F.count(PROBLEM).alias("bad"), F.count("*").alias("all")), place, source)
+    refuse_bad_rows(staged, source, seen.get["bad"], seen.get["all"], None)
+    return staged.drop(PROBLEM, SOURCE_FILE, FIELDS)
+
+
+def id_table(spark: SparkSession, source: Source, place: Location) -> DataFrame:
+    """A list of users, items or pairs, with `row`, which rises in the file's order."""
+    raw = source.read(spark)
+    problem = F.coalesce(PROBLEM, *(clean.id_problem(raw, name) for name in source.kind.roles))
+    row = F.monotonically_increasing_id().alias("row")
+    return strictly(raw.select(*source.kind.roles, row, problem.alias(PROBLEM), SOURCE_FILE, FIELDS), source, place)
+
+
+def ratings(
+    raw: DataFrame, source: Source, data: Data, as_of: datetime | None, scratch: Location, rejects: Location
+) -> Staged:
+    feedback = clean.feedback_of(raw, data.feedback, data.columns is not None, source.name)
+    if as_of and TIMESTAMP not in raw.columns:
+        raise InputError(f"--as-of needs timestamps, and {source.name} has none")
+    wanted = F.col(PROBLEM).isNull() & (F.col(TIMESTAMP) < as_of.timestamp() if as_of else F.lit(True))
+    value, time = F.when(wanted, F.col(RATING)), F.when(wanted, F.col(TIMESTAMP))
+    measures = {
+        "all": F.count("*"),
+        "bad": F.count(PROBLEM),
+        "untimed": F.count_if(F.col(PROBLEM) == clean.NO_TIME),
+        "rows": F.count(value),
+        "low": F.min(value),
+        "high": F.max(value),
+        "first": F.min(time),
+        "last": F.max(time),
+    }
+    seen = Observation()
+    typed = clean.events(raw, feedback, data.time_format, data.scale)
+    table = checked_write(typed.observe(seen, *(m.alias(name) for name, m in measures.items())), scratch, source)
+    found = seen.get
+    if found.get("all") and found["untimed"] == found["all"]:
+        return ratings(raw.drop(TIMESTAMP), source, data, as_of, scratch, rejects)
+    refuse_bad_rows(table, source, found.get("bad", 0), found.get("all", 0), data.max_bad_share)
+    if not found.get("rows"):
+        raise InputError(f"{source.name} holds no rows" + (f" from before {as_of}" if as_of else ""))
+    if found["bad"]:
+        table.where(F.col(PROBLEM).isNotNull()).select(SOURCE_FILE, FIELDS, PROBLEM).write.parquet(rejects.uri)
+        log.warning("%s bad rows were set aside in %s", f"{found['bad']:,}", rejects)
+    low, high = data.scale or (float(f"{found[end]:.7g}") for end in ("low", "high"))  # float32, as it was written
+    if feedback == "ratings" and high > 100 and not (data.feedback or data.scale):
+        raise InputError(
+            f"the ratings in {source.name} reach {high:g}. Say what they are with --set data.feedback=counts "
+            "or data.feedback=ratings, or mend the order of the columns with --set data.columns=..."
+        )
+    events = table.where(wanted).select(USER_ID, ITEM_ID, RATING, TIMESTAMP)
+    scale = Scale.of(feedback, low, high, data.liked_above)
+    return Staged(events, scale, found["rows"], found["bad"], found["first"], found["last"])

@@ -1,0 +1,1 @@
+"""Metrics, model selection, cross-validation and tuning."""

@@ -1,0 +1,80 @@
+"""Scores models on held-out rows, through the same path that publishes their lists."""
+
+from functools import cached_property
+
+import numpy as np
+
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.histories import Histories
+from recsys_spark.evaluation import metrics
+from recsys_spark.evaluation.metrics import MAIN_CUT, Ratio, Result
+from recsys_spark.models.popularity import Popularity
+from recsys_spark.scoring.lists import BATCH_USERS, LAST_RESORT, Lister
+from recsys_spark.scoring.scorer import Batch, Scorer
+from recsys_spark.threads import thread_map
+
+
+class Judge:
+    """Users are shown their rows in `known` slices, which are also what is masked, and judged on those in `held`."""
+
+    def __init__(
+        self, dataset: Dataset, users: Histories, known: tuple[int, ...], held: tuple[int, ...], popularity: Popularity
+    ) -> None:
+        assert not set(known) & set(held)
+        self.scale, self.items, self.validation_slices = dataset.scale, dataset.items(known), held
+        history, truth = users.in_slices(known), users.in_slices(held)
+        # Under `time` the question is how a table would have done, and a user who was not yet known was not in it.
+        judged = np.flatnonzero((truth.counts > 0) & ((history.counts > 0) | (dataset.split != "time")))
+        self.history, self.truth = history.take(judged), truth.take(judged)
+        self.relevant = self.truth.sums(self.scale.liked(self.truth.values)).astype(int)
+        self.last_resort = popularity.of(self.items, self.scale)
+
+    @cached_property
+    def _pieces(self) -> list[tuple[Histories, Histories]]:
+        count = len(self.history)
+        pieces = np.array_split(np.arange(count), 2 * (count // (2 * BATCH_USERS) + 1))
+        return [(self.history.take(rows), self.truth.take(rows)) for rows in pieces if len(rows)]
+
+    def can_tell(self, objective: str) -> bool:
+        return bool(self.relevant.any() if objective == "ndcg" else len(self.truth))
+
+    def merit(self, scorer: Scorer, objective: str) -> float:
+        """Higher is better."""
+        lister = Lister({"trial": scorer, LAST_RESORT: self.last_resort})
+        if objective == "rmse":
+            return -self.ratings(lister, "trial", Result()).value("rmse")
+        return self.lists(lister, "trial", Result()).value("ndcg")
+
+    def alone(self, scorer: Scorer) -> Result:
+        return self.result(Lister({"trial": scorer, LAST_RESORT: self.last_resort}), "trial")
+
+    def result(self, lister: Lister, model: str) -> Result:
+        result = self.lists(lister, model, Result())
+        return self.ratings(lister, model, result) if lister.scorers[model].predicts_ratings else result
+
+    def lists(self, lister: Lister, model: str, result: Result) -> Result:
+        def work(piece: tuple[Histories, Histories]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            lists = lister.lists(model, Batch.unseen(piece[0], len(self.items)), MAIN_CUT)
+            values = piece[1].values_of(np.repeat(np.arange(len(piece[1])), MAIN_CUT), lists.items.ravel())
+            return lists.items, lists.sources, values.reshape(-1, MAIN_CUT)
+
+        empty = (np.empty((0, MAIN_CUT), int),) * 3
+        items, sources, values = map(np.concatenate, zip(empty, *thread_map(work, self._pieces), strict=True))
+        listed, picked = items >= 0, ~np.isnan(values)
+        result.ratios |= metrics.ranking(self.scale.liked(values), self.relevant)
+        if self.scale.rated:
+            result.ratios["likability", MAIN_CUT] = Ratio(np.nansum(values, axis=1), picked.sum(axis=1))
+        surprise = -np.log2((self.items.count + 1) / (self.items.count.sum() + len(self.items)))
+        result.ratios["novelty", MAIN_CUT] = Ratio((surprise[items] * listed).sum(axis=1), listed.sum(axis=1))
+        result.coverage = len(np.unique(items[listed])) / len(self.items) if len(items) else None
+        result.fell_back = bool((sources[listed] != lister.sources.index(model)).any())
+        return result
+
+    def ratings(self, lister: Lister, model: str, result: Result) -> Result:
+        def work(piece: tuple[Histories, Histories]) -> np.ndarray:
+            batch = Batch.unseen(piece[0], len(self.items))
+            return lister.predict(model, batch, piece[1].owners(), piece[1].items, self.scale)
+
+        result.predicted = np.concatenate([np.empty(0), *thread_map(work, self._pieces)])
+        result.ratios |= metrics.rating_errors(result.predicted - self.truth.values, self.truth.owners(), len(self.truth))
+        return result

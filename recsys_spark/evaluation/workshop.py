@@ -1,0 +1,123 @@
+"""Loading what training needs, and settling each model's settings on validation rows."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow.compute as pc
+
+from recsys_spark import schema
+from recsys_spark.config import Settings
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.histories import Histories
+from recsys_spark.errors import InputError
+from recsys_spark.evaluation.judge import Judge
+from recsys_spark.models import registry
+from recsys_spark.models.base import Model
+from recsys_spark.models.popularity import Popularity
+from recsys_spark.models.training import Corpus, Training
+from recsys_spark.store.output import Output
+from recsys_spark.terminal import log, timed
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+DEFAULT_MODELS = "popularity", "trending", "als", "ease", "sequence", "svd", "bayesian_mf", "ncf", "ranker"
+_NEEDS = {"ratings": "ratings, not clicks or counts", "timestamps": "timestamps", "catalogue": "genres: pass --items"}
+
+
+def model_names(settings: Settings, dataset: Dataset) -> list[str]:
+    """The models asked for or, by default, those that suit the data. Refuses at once what would not fit."""
+    names = list(settings.models) or [name for name in DEFAULT_MODELS if not registry.find(name).lacks(dataset)]
+    if not settings.models and dataset.counts["rows"] > 5_000_000 and "bayesian_mf" in names:
+        names.remove("bayesian_mf")  # it would take a fifth of the run, and seldom gives the best lists
+    names = list(dict.fromkeys([*names, *filter(None, [settings.champion])]))
+    for name in names:
+        _require(name, dataset)
+    megabytes = 4 * dataset.counts["items"] * sum(settings.model(name).floats_per_item() for name in names) / 1e6
+    if megabytes > settings.train.max_model_mb:
+        raise InputError(
+            f"these models would broadcast about {megabytes:,.0f} MB for {dataset.counts['items']:,} items. "
+            "Name fewer with --models, lower their factors, or raise train.max_model_mb"
+        )
+    return names
+
+
+def _require(name: str, dataset: Dataset) -> None:
+    if lack := registry.find(name).lacks(dataset):
+        raise InputError(f"the model {name} needs {_NEEDS[lack]}")
+
+
+@dataclass
+class Workshop:
+    """The rows that are trained on, and a sample of all users to judge by."""
+
+    settings: Settings
+    corpus: Corpus
+    judged: Histories
+    timings: dict[str, float]
+
+    def judge(self, known: tuple[int, ...], held: tuple[int, ...]) -> Judge:
+        popularity = self.settings.model("popularity")
+        assert isinstance(popularity, Popularity)
+        return Judge(self.corpus.dataset, self.judged, known, held, popularity)
+
+    def bench(self, slices: tuple[int, ...]) -> "Bench":
+        """Settle on the first of these slices, training on the rest."""
+        data = self.corpus.of(slices[1:])
+        if len(data.rows.items):
+            return Bench(self, data, self.judge(slices[1:], slices[:1]))
+        return Bench(self, self.corpus.of(slices), self.judge(slices, ()))  # too little data to hold any out
+
+
+@dataclass
+class Bench:
+    workshop: Workshop
+    data: Training
+    judge: Judge
+    curves: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        by_size = int(np.clip(16_000_000 // max(len(self.data.rows.items), 1), 3, 8))
+        self.trials = self.workshop.settings.train.trials or by_size
+
+    def suits(self, name: str) -> bool:
+        return not registry.find(name).lacks(self.workshop.corpus.dataset)
+
+    def settled(self, name: str) -> Model:
+        """The model with its settings chosen, and fitted on the training rows."""
+        if name not in self.models:
+            _require(name, self.workshop.corpus.dataset)
+            with timed(f"fit {name}", self.workshop.timings):
+                self.models[name] = self.workshop.settings.model(name).settle(self)
+                self.data.fitted(self.models[name])
+        return self.models[name]
+
+
+@contextmanager
+def opened(
+    spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset, held_slices: int = 2
+) -> Iterator[Workshop]:
+    from recsys_spark.data import sample
+    from recsys_spark.models.cluster import Cluster
+
+    counts, train, timings = dataset.counts, settings.train, dict[str, float]()
+    with ExitStack() as cleanup:
+        with timed("load", timings):
+            activity = float(train.min_ratings)
+            if counts["rows"] + sample.USER_COST * counts["users"] > train.max_rows:
+                activity = max(activity, sample.activity_within(dataset.frame(spark), train.max_rows))
+            users = dataset.users(pc.field(schema.ACTIVITY) >= activity)
+            if not len(users):
+                raise InputError("no user is left to train on: lower train.min_ratings, or raise train.max_rows")
+            if len(users) < counts["users"]:
+                log.info("training on the %s users with %d or more rows", f"{len(users):,}", activity)
+            share = train.judged_users / max(counts["held_out_users" if held_slices == 2 else "users"], 1)
+            judged = dataset.users((pc.field(schema.DRAW) < share) & (pc.field(schema.NEWEST_SLICE) < held_slices))
+        scratch = output.begin("scratch")
+        cleanup.callback(output.delete, scratch)
+        cluster = Cluster(spark, dataset, scratch, cleanup, train.min_ratings, activity, settings.seed)
+        yield Workshop(settings, Corpus(dataset, users, settings.seed, train.min_ratings, cluster), judged, timings)

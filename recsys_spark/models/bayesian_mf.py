@@ -1,0 +1,120 @@
+"""Bayesian matrix factorisation by Gibbs sampling (Salakhutdinov and Mnih, 2008), with implicit feedback.
+
+Which items a user rated says something of their taste, whatever the ratings were. So, as in SVD++, the prior of a
+user's vector is centred on a sum of vectors of their items, and an item's likewise on those of its users. Every
+penalty is drawn from its own posterior, which leaves nothing to tune. The scorer keeps the items' posterior means.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from recsys_spark.models.base import Model
+from recsys_spark.models.training import Training
+from recsys_spark.scoring import least_squares, topn
+from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.scoring.vectors import PosteriorFactors, with_ones
+from recsys_spark.section import setting
+
+
+class _Side:
+    """Users or items. A vector is its factors and then its bias."""
+
+    def __init__(self, entries: tuple, ratings: np.ndarray, n_others: int, width: int, random: np.random.Generator):
+        self.entries, self.ratings, self.random = entries, ratings, random
+        counts = np.diff(entries[0])
+        self.present, self.norms = counts > 0, (1 / np.sqrt(np.maximum(counts, 1))).astype(np.float32)
+        self.vectors = self._normal(len(counts), width) * np.float32(0.1)
+        self.implicit = np.zeros((n_others, width), np.float32)
+        self.pull = np.zeros_like(self.vectors)  # the normalised sum of `implicit` over each row's entries
+        self.centre = np.zeros(width, np.float32)
+        self.prior, self.implicit_prior = np.full(width, 10, np.float32), np.full(width, 100, np.float32)
+
+    def _normal(self, *shape: int) -> np.ndarray:
+        return self.random.standard_normal(shape, np.float32)
+
+    def _precision(self, deviations: np.ndarray) -> np.ndarray:
+        squares = np.einsum("ij,ij->j", deviations, deviations)
+        return self.random.gamma((1 + len(deviations)) / 2, 2 / (1 + squares)).astype(np.float32)
+
+    def sweep(self, other: "_Side", noise_precision: float) -> None:
+        targets = self.ratings - np.ascontiguousarray(other.vectors[:, -1])[self.entries[1]]
+        x, noise = with_ones(other.vectors), self._normal(*self.vectors.shape)
+        self.vectors = least_squares.draw(
+            self.entries, targets, x, noise_precision, self.prior, self.centre + self.pull, noise
+        )
+        residuals = self.vectors - self.centre - self.pull
+        noise = self._normal(*self.implicit.shape)
+        _draw_implicit(*other.entries, self.norms, residuals, self.prior, self.implicit_prior, noise, self.implicit)
+        self.pull = self.vectors - self.centre - residuals
+        self.implicit_prior = self._precision(self.implicit[other.present])
+        own = residuals[self.present] + self.centre
+        self.centre = own.sum(axis=0) / (len(own) + 1) + self._normal(len(self.centre)) / np.sqrt((len(own) + 1) * self.prior)
+        self.prior = self._precision(own - self.centre)
+
+
+@njit(cache=True, nogil=True, fastmath=least_squares.FAST)
+def _draw_implicit(
+    indptr: np.ndarray, rows: np.ndarray, norms: np.ndarray, residuals: np.ndarray, precision: np.ndarray,
+    prior: np.ndarray, noise: np.ndarray, implicit: np.ndarray,
+) -> None:  # fmt: skip
+    """Draw each implicit vector in turn, keeping the residuals of the rows that it pulls on up to date."""
+    width = implicit.shape[1]
+    change = np.empty(width, np.float32)
+    for column in range(len(implicit)):
+        change[:] = 0
+        weight = np.float32(0)
+        for at in range(indptr[column], indptr[column + 1]):
+            row = np.uint32(rows[at])
+            weight += norms[row] * norms[row]
+            for k in range(width):
+                change[k] += norms[row] * residuals[row, k]
+        for k in range(width):
+            total = prior[k] + precision[k] * weight
+            value = precision[k] * (change[k] + weight * implicit[column, k]) / total + noise[column, k] / np.sqrt(total)
+            change[k], implicit[column, k] = value - implicit[column, k], value
+        for at in range(indptr[column], indptr[column + 1]):
+            row = np.uint32(rows[at])
+            for k in range(width):
+                residuals[row, k] -= norms[row] * change[k]
+
+
+class BayesianMf(Model):
+    name = "bayesian_mf"
+    needs = ("ratings",)
+    objective = "rmse"
+    cost = 40
+    space = {"factors": (7, 15, 31)}
+
+    factors: int = setting(15, "Length of a vector, besides the bias.", ge=1, le=256)
+    sweeps: int | None = setting(None, "Gibbs sweeps; the first fifth are discarded. Unset: 120 to 40 by size.", ge=2)
+
+    def floats_per_item(self) -> int:
+        return 4 * self.factors
+
+    def fit(self, data: Training) -> Scorer:
+        rows, random, width = data.rows, data.random(), self.factors + 1
+        ratings, mean, deviation = data.standardised()
+        indptr, owners, by_item = rows.by_item(ratings, data.n_items)
+        users = _Side((rows.indptr, rows.items), ratings, data.n_items, width, random)
+        items = _Side((indptr, owners), by_item, len(rows), width, random)
+        sweeps = self.sweeps or int(np.clip(1e8 / len(ratings), 40, 120))
+        # The noise is one number, so a million rows tell it as well as all do.
+        some = slice(None, None, len(ratings) // 1_000_000 + 1)
+        who, what, truth = rows.owners()[some].copy(), rows.items[some].copy(), ratings[some]
+        noise_precision, sums, kept = 2.0, [0.0] * 6, 0
+        for sweep in range(sweeps):
+            users.sweep(items, noise_precision)
+            items.sweep(users, noise_precision)
+            errors = truth - topn.pair_dots(with_ones(users.vectors), who, items.vectors, what) - users.vectors[who, -1]
+            noise_precision = random.gamma((1 + len(errors)) / 2, 2 / (1 + float(np.square(errors).sum())))
+            if sweep >= sweeps // 5:
+                draws = items.vectors, items.vectors**2, users.implicit, users.centre, users.prior, noise_precision
+                sums, kept = [total + each for total, each in zip(sums, draws, strict=True)], kept + 1
+        vectors, squares, implicit, centre, prior, precision = (np.float32(total) / np.float32(kept) for total in sums)
+        variances = np.maximum(squares - vectors**2, 0)
+        variances[:, -1] = 0  # a user's bias multiplies a constant
+        return PosteriorFactors(
+            vectors, data.known, mean, deviation, variances, implicit, centre, prior, float(precision)
+        )

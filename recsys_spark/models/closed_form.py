@@ -1,0 +1,39 @@
+"""What `ease` and `sequence` share: a dense solve over the most rated items, kept sparse."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from recsys_spark.models.base import Model
+from recsys_spark.models.training import Training
+from recsys_spark.section import setting
+
+
+class ClosedForm(Model):
+    max_items: int = setting(
+        8000, "Only the most rated items are modelled. Memory is about 16 bytes times its square.", ge=1, le=65_535
+    )
+    kept: int = setting(400, "Weights kept for each item.", ge=1)
+    disliked: float = setting(0.3, "How much a rating that is not liked counts, from 0 to 1. Searched.", ge=0, le=1)
+
+    def head(self, data: Training) -> tuple[np.ndarray, np.ndarray]:
+        """The items modelled, and each item's position among them or -1.
+
+        Past a thousand, the rarest items that hold a tenth of the rows are left out: the solve is cubic in the
+        number of items, and these are almost never listed.
+        """
+        shares = np.cumsum(np.sort(data.items.count)[::-1]) / max(data.items.count.sum(), 1)
+        head = data.items.most_rated(min(self.max_items, max(1000, int(np.searchsorted(shares, 0.9)))))
+        position = np.full(data.n_items, -1, np.int32)
+        position[head] = np.arange(len(head))
+        return head, position
+
+
+def cholesky(gram: np.ndarray, regularization: float) -> np.ndarray:
+    """The factor of gram + regularization * I, for LAPACK. Only the lower triangle of `gram` is read."""
+    # The floor keeps float32 rounding from making the matrix indefinite.
+    matrix = gram.copy()
+    matrix.flat[:: len(gram) + 1] += regularization + 1e-3 * gram.diagonal()
+    factor, failed = lapack.spotrf(matrix.T, overwrite_a=True, clean=True)
+    if failed:
+        raise np.linalg.LinAlgError("the item matrix is not positive definite; raise the model's regularization")
+    return factor

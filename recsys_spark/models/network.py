@@ -1,0 +1,59 @@
+"""The settings that the Keras models share, and how their number of epochs is settled."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import PositiveInt
+
+from recsys_spark.models.base import Bench, Model
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.section import setting
+
+if TYPE_CHECKING:
+    from recsys_spark.models.neural.loop import Learner
+
+
+class Network(Model):
+    in_one_task = False
+
+    layers: tuple[PositiveInt, ...] = setting((128, 64, 32, 16), "Widths of the hidden layers.", min_length=1)
+    dropout: float = setting(0.0, "Share of hidden units dropped in training.", ge=0, lt=1)
+    epochs: int | None = setting(None, "The most epochs. Unset: 30, fewer on large data.", ge=1)
+    patience: int = setting(2, "Stop after this many epochs without a lower validation loss.", ge=1)
+    batch_size: int | None = setting(None, "Rows a step. Unset: 256 to 4096 by size.", ge=1)
+    learning_rate: float = setting(0.001, "Adam's, for the dense layers.", gt=0)
+
+    def learner(self, data: Training) -> "Learner":
+        """Build the network. Import TensorFlow in here, so that runs without a network never load it."""
+        raise NotImplementedError
+
+    def _sized(self, data: Training) -> Self:
+        n_rows = max(len(data.rows.items), 1)
+        batch = self.batch_size or min(4096, 256 << max(0, (n_rows // 100_000).bit_length() - 1))
+        return self.but(batch_size=batch, epochs=self.epochs or max(2, min(30, 50_000_000 // n_rows)))
+
+    def settle(self, bench: Bench) -> Self:
+        """Train until the validation loss stops falling. A refit then runs for the best number of epochs."""
+        model = self._sized(bench.data)
+        learner = model.learner(bench.data)
+        model = model.but(epochs=learner.train(bench.judge.validation_slices))
+        bench.data.remember(model, learner.scorer())
+        bench.curves[self.name] = learner.curve
+        return model
+
+    def fit(self, data: Training) -> Scorer:
+        learner = self._sized(data).learner(data)
+        learner.train(())
+        return learner.scorer()
+
+
+class EmbeddingNetwork(Network):
+    factors: int = setting(64, "Length of an embedding.", ge=1, le=1024)
+    l2: float = setting(0.0, "Penalty on the embeddings of each row.", ge=0)
+    embedding_rate: float = setting(0.05, "Adagrad's, for the embeddings.", gt=0)
+    shortlist: int | None = setting(
+        None, "Items a user that the network reranks; 0 for all. Unset: all where that is cheap, else 200.", ge=0
+    )
+
+    def floats_per_item(self) -> int:
+        return self.factors + self.layers[0] + 64

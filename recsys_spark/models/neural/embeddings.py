@@ -1,0 +1,105 @@
+"""The networks on user and item embeddings, and their translation to NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from recsys_spark.data.negatives import unseen
+from recsys_spark.models.network import EmbeddingNetwork
+from recsys_spark.models.neural.backend import keras, tf
+from recsys_spark.models.neural.loop import Examples, Learner
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.mlp import Mlp, UserSide
+from recsys_spark.scoring.scorer import Scorer
+
+EXACT_FLOPS = 2e11  # every item is scored while that costs all users together no more
+SHORTLIST = 200
+SKETCH_USERS = 96
+
+
+class _EmbeddingLearner(Learner):
+    def __init__(
+        self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool, centre: float, start: float
+    ) -> None:
+        """`joined` is concatenated, multiplied or both. `start` is the output before any training."""
+        super().__init__(model, data)
+        self.joined, self.squashed, self.centre = joined, squashed, centre
+        self.tables = tuple(
+            keras.layers.Embedding(
+                count, model.factors, keras.initializers.RandomNormal(centre, 0.01, self.seed()), name=name
+            )
+            for name, count in (("users", int(self.trained.sum())), ("items", data.n_items))
+        )
+        sides = [keras.Input((model.factors,)) for _ in range(2)]
+        product = keras.layers.Multiply()(sides)
+        x = self.hidden(product if joined == "multiplied" else keras.layers.Concatenate()(sides), model.layers, "hidden")
+        x = self.dense(1, "output", bias_initializer=keras.initializers.Constant(start))(x)
+        if joined == "both":
+            x = keras.layers.Add()([x, self.dense(1, "skip", use_bias=False, kernel_initializer="ones")(product)])
+        self.head = keras.Model(sides, keras.layers.Activation("sigmoid")(x) if squashed else x)
+        indices = [keras.Input((), dtype="int32", name=name) for name in ("user", "item")]
+        embedded = [table(index) for table, index in zip(self.tables, indices, strict=True)]
+        self.network = keras.Model(indices, self.head(embedded), name=model.name)
+
+    def _numpy(self, rated: bool) -> Mlp:
+        model, data = self.settings, self.data
+        users, items = (table.embeddings.numpy() for table in self.tables)
+        names = [*(f"hidden_{at}" for at in range(len(model.layers))), "output"]
+        first, bias, *layers = (array for name in names for array in self.head.get_layer(name).get_weights())
+        multiplied = self.joined == "multiplied"
+        scorer = Mlp(
+            vectors=items,
+            known=data.known,
+            key=model.name,
+            from_user=None if multiplied else first[: model.factors].copy(),
+            item_term=np.tile(bias, (len(items), 1)) if multiplied else items @ first[model.factors :] + bias,
+            from_product=first if multiplied else None,
+            skip=self.head.get_layer("skip").get_weights()[0][:, 0].copy() if self.joined == "both" else None,
+            layers=layers,
+            scale=data.scale if rated else None,
+            squashed=self.squashed,
+            user_side=UserSide(data.rows.user_idx[self.trained], users),
+            network=self.network,
+        )
+        cheap = scorer.flops() * len(users) * float(data.known.sum()) <= EXACT_FLOPS
+        size = model.shortlist if model.shortlist is not None else 0 if cheap else SHORTLIST
+        return scorer.with_shortlist(size, users[data.random().permutation(len(users))[:SKETCH_USERS]]) if size else scorer
+
+
+class RatingLearner(_EmbeddingLearner):
+    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool, centre: float = 0) -> None:
+        mean = float(np.clip(data.scale.to_unit(data.items.mean), 0.01, 0.99))
+        super().__init__(model, data, joined, squashed, centre, np.log(mean / (1 - mean)) if squashed else mean)
+        self.unit = data.scale.span
+
+    def examples(self, users: np.ndarray, items: np.ndarray, ratings: np.ndarray, learning: bool) -> Examples:
+        return users, items, self.data.scale.to_unit(ratings), np.ones_like(ratings)
+
+    def scorer(self) -> Scorer:
+        return self._numpy(rated=True)
+
+
+class ClickLearner(_EmbeddingLearner):
+    unit = np.nan  # an absolute error of logits means nothing
+
+    def __init__(self, model: Any, data: Training) -> None:
+        super().__init__(model, data, "both", squashed=False, centre=0, start=-np.log(model.negatives))
+        self.examples_a_row = 1 + model.negatives
+        self.candidates = np.flatnonzero(data.known).astype(np.int32)
+        self.seen = data.rows.indptr[np.append(self.trained, True)], np.searchsorted(self.candidates, data.rows.items)
+
+    def losses(self, targets: Any, outputs: Any) -> Any:
+        return tf.nn.sigmoid_cross_entropy_with_logits(targets, outputs)
+
+    def examples(self, users: np.ndarray, items: np.ndarray, ratings: np.ndarray, learning: bool) -> Examples:
+        if self.settings.positives == "liked" or not self.data.scale.rated:
+            users, items = (side[self.data.scale.liked(ratings)] for side in (users, items))
+        random = self.random if learning else np.random.default_rng(len(users))  # validation is the same each epoch
+        drawn = unseen(*self.seen, users, len(self.candidates), random.random((len(users), self.settings.negatives)))
+        all_items = np.c_[items, self.candidates[drawn]].ravel()
+        weights = np.c_[np.ones(len(users)), drawn >= 0].ravel().astype(np.float32)
+        targets = (np.arange(len(all_items)) % self.examples_a_row == 0).astype(np.float32)
+        return np.repeat(users, self.examples_a_row), all_items, targets, weights
+
+    def scorer(self) -> Scorer:
+        return self._numpy(rated=False)

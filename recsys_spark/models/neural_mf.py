@@ -1,0 +1,31 @@
+"""Matrix factorisation in Keras: the embeddings' element-wise product, Dense with ReLU, Dropout, Dense."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import PositiveInt
+
+from recsys_spark.models.network import EmbeddingNetwork
+from recsys_spark.models.training import Training
+from recsys_spark.section import setting
+
+if TYPE_CHECKING:
+    from recsys_spark.models.neural.loop import Learner
+
+
+class NeuralMf(EmbeddingNetwork):
+    name = "neural_mf"
+    needs = ("ratings",)
+    objective = "rmse"
+    cost = 62
+    space = {"l2": (0.0, 0.001, 0.003, 0.01, 0.03), "dropout": (0.0, 0.1, 0.3), "factors": (16, 32, 64, 128)}
+
+    factors: int = setting(32, "Length of an embedding.", ge=1, le=1024)
+    layers: tuple[PositiveInt, ...] = setting((64,), "Widths of the hidden layers.", min_length=1)
+    dropout: float = setting(0.1, "Share of hidden units dropped in training.", ge=0, lt=1)
+    l2: float = setting(0.003, "Penalty on the embeddings of each row.", ge=0)
+
+    def learner(self, data: Training) -> "Learner":
+        from recsys_spark.models.neural.embeddings import RatingLearner
+
+        # Embeddings start about 1, where a product (1 + a)(1 + b) holds each side's own bias as well as a * b.
+        return RatingLearner(self, data, joined="multiplied", squashed=False, centre=1.0)

@@ -1,0 +1,27 @@
+"""The same list for everyone: the Bayesian average for ratings, and the number of users for clicks and counts."""
+
+import numpy as np
+
+from recsys_spark.data.items import Items
+from recsys_spark.data.scale import Scale
+from recsys_spark.models.base import Model
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.popular import BayesianAverage, UserCount
+from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.section import setting
+
+
+class Popularity(Model):
+    name = "popularity"
+    cost = 0
+
+    prior_weight: float | None = setting(
+        None, "Average ratings added to each item's own. Unset: as many as an item at the 90th percentile has.", ge=0
+    )
+
+    def fit(self, data: Training) -> Scorer:
+        return self.of(data.items, data.scale)
+
+    def of(self, items: Items, scale: Scale) -> Scorer:
+        scorer = BayesianAverage(np.empty(0), self.prior_weight) if scale.rated else UserCount(np.empty(0))
+        return scorer.counted(items)

@@ -1,0 +1,103 @@
+"""What comes next: a ridge regression from a user's decayed past to their next few items, in closed form.
+
+At each point t of a history the input is x = sum over a <= t of past^(t - a) * item(a), and the target is
+y = sum over the next `ahead` rows c of future^(c - t - 1) * liking(c) * item(c). The sums over t of x x' and x y'
+are geometric series, so each pair of rows is visited once. Rows of one time are put in a seeded random order.
+"""
+
+import numpy as np
+from numba import njit
+from scipy.linalg import lapack
+
+from recsys_spark.models.closed_form import ClosedForm, cholesky
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.item_weights import ItemWeights
+from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.scoring.weighting import Weighting
+from recsys_spark.section import setting
+from recsys_spark.threads import over_rows, thread_map
+
+FUTURE = 0.85
+
+
+class Sequence(ClosedForm):
+    name = "sequence"
+    needs = ("timestamps",)
+    cost = 28
+    space = {
+        "regularization": (10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4),
+        "decay": (1.5, 3.0, 6.0, 12.0),
+        "disliked": (0.0, 0.3, 1.0),
+        "ahead": (3, 5, 10, 20),
+    }
+    searched = ("regularization", "decay")
+
+    regularization: float = setting(300.0, "L2 penalty. Searched.", gt=0)
+    decay: float = setting(6.0, "A row's weight falls by e for each so many later rows. Searched.", gt=0, le=100)
+    ahead: int = setting(10, "How many of the next rows are predicted.", ge=1, le=100)
+    disliked: float = setting(0.3, "How much a next item that is not liked counts, from 0 to 1.", ge=0, le=1)
+
+    def fit(self, data: Training) -> Scorer:
+        head, position = self.head(data)
+
+        def sums() -> list[np.ndarray]:
+            rows = data.rows
+            order = np.empty(len(rows.items), np.int32)
+            over_rows(_in_time_order, rows.indptr, rows.times, data.random().random(len(order), np.float32), order)
+            columns, liking = position[rows.items[order]], Weighting(data.scale, self.disliked).of(rows)[order]
+            past, reach = np.exp(-1 / self.decay), int(8 * self.decay) + 1
+            gram, cross = np.zeros((2, len(head), len(head)), np.float32)
+            work = (
+                lambda: _add_gram(rows.indptr, columns, past, reach, gram),
+                lambda: _add_cross(rows.indptr, columns, liking, past, reach // 2 + self.ahead, self.ahead, cross),
+            )
+            thread_map(lambda each: each(), work)
+            return [gram + gram.T, cross]
+
+        gram, cross = data.scratch((self.name, self.max_items, self.decay, self.ahead, self.disliked), sums)
+        # `cross` has a row for each target, so its transpose is the right-hand side as LAPACK lays it out.
+        weights = lapack.spotrs(cholesky(gram, self.regularization), cross.T)[0]
+        np.fill_diagonal(weights, 0)
+        weighting = Weighting(data.scale, decay=self.decay)
+        return ItemWeights.strongest(np.ascontiguousarray(weights), head, data.n_items, self.kept, weighting)
+
+
+@njit(cache=True, nogil=True)
+def _in_time_order(first: int, last: int, indptr: np.ndarray, times: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+    for user in range(first, last):
+        start, stop = indptr[user], indptr[user + 1]
+        shuffled = np.argsort(draws[start:stop], kind="mergesort") + start
+        out[start:stop] = shuffled[np.argsort(times[shuffled], kind="mergesort")]
+
+
+@njit(cache=True, nogil=True)
+def _add_gram(indptr: np.ndarray, columns: np.ndarray, past: float, reach: int, out: np.ndarray) -> None:
+    """Half of the sum of x x': add its transpose for the whole."""
+    for user in range(len(indptr) - 1):
+        start, stop = indptr[user], indptr[user + 1]
+        for b in range(start, stop - 1):
+            if columns[b] >= 0:
+                sums, weight = out[columns[b]], (1 - past ** (2 * (stop - 1 - b))) / (1 - past * past)
+                sums[columns[b]] += weight / 2
+                for a in range(b - 1, max(start, b - reach) - 1, -1):
+                    weight *= past
+                    if columns[a] >= 0:
+                        sums[columns[a]] += weight
+
+
+@njit(cache=True, nogil=True)
+def _add_cross(
+    indptr: np.ndarray, columns: np.ndarray, liking: np.ndarray, past: float, reach: int, ahead: int, out: np.ndarray
+) -> None:
+    """The sum of y x'."""
+    by_lag = np.zeros(reach + 1)
+    for lag in range(1, reach + 1):
+        by_lag[lag] = past * by_lag[lag - 1] + (FUTURE ** (lag - 1) if lag <= ahead else 0)
+    for user in range(len(indptr) - 1):
+        start = indptr[user]
+        for c in range(start + 1, indptr[user + 1]):
+            if columns[c] >= 0 and liking[c] > 0:
+                sums = out[columns[c]]
+                for a in range(max(start, c - reach), c):
+                    if columns[a] >= 0:
+                        sums[columns[a]] += liking[c] * by_lag[c - a]

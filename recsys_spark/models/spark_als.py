@@ -1,0 +1,62 @@
+"""Spark MLlib's ALS: the baseline, and the one fit for which no single machine holds the matrix."""
+
+import numpy as np
+
+from recsys_spark.models.als import eigenbasis
+from recsys_spark.models.base import Model
+from recsys_spark.models.training import Training
+from recsys_spark.schema import ITEM_IDX, RATING, USER_IDX
+from recsys_spark.scoring.least_squares import spread_of
+from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.scoring.vectors import BiasedFactors, ImplicitFactors
+from recsys_spark.scoring.weighting import Weighting
+from recsys_spark.section import setting
+
+
+class SparkAls(Model):
+    name = "spark_als"
+    cost = 45
+    in_one_task = False
+    space = {"regularization": (0.01, 0.03, 0.1, 0.3, 1.0), "confidence": (1.0, 5.0, 20.0), "factors": (16, 32, 64)}
+
+    implicit: bool = setting(True, "False fits the ratings themselves, where there are any.")
+    factors: int = setting(32, "Length of a vector (rank).", ge=1, le=1024)
+    sweeps: int = setting(10, "Passes over users and items (maxIter).", ge=1)
+    regularization: float = setting(0.15, "L2 penalty, times a row's count (regParam).", gt=0)
+    confidence: float = setting(5.0, "Extra weight of an observed pair (alpha).", ge=0)
+
+    def fit(self, data: Training) -> Scorer:
+        from pyspark.ml.recommendation import ALS
+        from pyspark.sql import functions as F
+
+        implicit, context = self.implicit or not data.scale.rated, data.cluster.spark.sparkContext
+        _, mean, deviation = data.standardised()
+        if implicit:
+            target = F.lit(1.0) if data.scale.rated else F.log2(1 + F.col(RATING))
+        else:
+            target = (F.col(RATING) - mean) / deviation
+        blocks = max(context.defaultParallelism, int(data.items.count.sum()) // 2_000_000)
+        als = ALS(
+            rank=self.factors, maxIter=self.sweeps, regParam=self.regularization, implicitPrefs=implicit,
+            alpha=self.confidence, userCol=USER_IDX, itemCol=ITEM_IDX, ratingCol=RATING, seed=data.seed,
+            numUserBlocks=blocks, numItemBlocks=blocks, checkpointInterval=5,
+        )  # fmt: skip
+        rows = data.cluster.rows(data.slices).select(USER_IDX, ITEM_IDX, target.alias(RATING))
+        before = context.getCheckpointDir()
+        if before is None:  # without checkpoints, many sweeps overflow the JVM's stack
+            context.setCheckpointDir((data.cluster.scratch / "checkpoints").uri)
+        try:
+            factors = als.fit(rows.repartition(blocks, USER_IDX).sortWithinPartitions(USER_IDX, ITEM_IDX))
+            table = factors.itemFactors.toPandas()
+        finally:
+            if before is None:
+                context.setCheckpointDir(None)  # type: ignore[arg-type]
+        vectors = np.zeros((data.n_items, self.factors + (not implicit)), np.float32)
+        vectors[table["id"], : self.factors] = np.stack(table["features"])
+        known = np.isin(np.arange(data.n_items), table["id"])
+        if not implicit:
+            spread = spread_of(vectors, data.rows.items)
+            return BiasedFactors(vectors, known, mean, deviation, self.regularization, 1.0, spread, 0.0)
+        prior, spread = eigenbasis(vectors), spread_of(vectors, data.rows.items)
+        weighting = Weighting(data.scale)
+        return ImplicitFactors(vectors, known, prior, spread, weighting, self.confidence, self.regularization)

@@ -1,0 +1,46 @@
+"""Every column name, and the columns of each published table."""
+
+USER_ID = "user_id"
+ITEM_ID = "item_id"
+RATING = "rating"
+COUNT = "count"
+TIMESTAMP = "timestamp"
+TITLE = "title"
+GENRES = "genres"
+YEAR = "year"
+
+# The prepared dataset. A user's row holds four parallel lists: items, values, times and slices.
+USER_IDX = "user_idx"
+ITEM_IDX = "item_idx"
+SLICE = "slice"
+ITEMS = "items"
+VALUES = "values"
+TIMES = "times"
+SLICES = "slices"
+ACTIVITY = "activity"  # the user's number of rows plus DRAW, so that no two users tie
+DRAW = "draw"  # a seeded number in [0, 1) for sampling users
+NEWEST_SLICE = "newest_slice"
+EXCLUDED = "excluded"
+PROBLEM = "problem"
+SOURCE_FILE = "file"
+FIELDS = "fields"
+
+MODEL = "model"
+RANK = "rank"
+SCORE = "score"
+SOURCE = "source"
+BECAUSE = "because_item_id"
+SIMILAR = "similar_item_id"
+BAYESIAN_AVERAGE = "bayesian_average"
+RATING_COUNT = "rating_count"
+PREDICTION = "prediction"
+RUN_ID = "run_id"
+GENERATED_AT = "generated_at"
+
+TABLES = {
+    "recommendations": (USER_ID, RANK, ITEM_ID, SCORE, SOURCE, BECAUSE, TITLE, GENRES, RUN_ID, GENERATED_AT),
+    "model_recommendations": (MODEL, USER_ID, RANK, ITEM_ID, SCORE, SOURCE, RUN_ID),
+    "similar_items": (ITEM_ID, RANK, SIMILAR, SCORE, SOURCE, RUN_ID),
+    "popular_items": (RANK, ITEM_ID, BAYESIAN_AVERAGE, RATING_COUNT, TITLE, GENRES, RUN_ID),
+    "metrics": (MODEL, "split", "metric", "k", "value", "low", "high", RUN_ID),
+}

@@ -1,0 +1,1 @@
+"""Scorers, the top-N path and the Spark jobs that run them."""

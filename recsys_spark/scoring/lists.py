@@ -1,0 +1,142 @@
+"""The one path from scorers to lists: rules, ranking and fallback. Evaluation, publishing and look-ups all take it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from recsys_spark.data.scale import Scale
+from recsys_spark.scoring.scorer import Batch, Scorer
+
+LAST_RESORT = "popularity"
+NEW_ITEM = "new_item"  # the `source` of a slot given to an unrated item
+BATCH_USERS = 512
+
+
+@dataclass(frozen=True)
+class Lists:
+    """[users, n] arrays. An empty place holds item -1."""
+
+    items: np.ndarray
+    scores: np.ndarray
+    sources: np.ndarray  # positions in `Lister.sources`
+    because: np.ndarray
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The rules that act on a list as a whole."""
+
+    genres: sparse.csr_matrix
+    max_per_genre: int | None = None
+    diversity: float = 0.0
+    new_item_slots: int = 0
+    new_items: np.ndarray | None = None  # bool [items]
+    by_content: Scorer | None = None
+
+
+@dataclass(frozen=True)
+class Lister:
+    scorers: dict[str, Scorer]  # the best first; `LAST_RESORT` is among them
+    shape: Shape | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        return [*self.scorers, NEW_ITEM]
+
+    def chain(self, model: str) -> list[str]:
+        """A user whom a model cannot serve goes to the best model that can, and at last to popularity."""
+        others = [name for name in self.scorers if name not in (model, LAST_RESORT)]
+        return [model] if model == LAST_RESORT else [model, *others, LAST_RESORT]
+
+    def lists(self, model: str, batch: Batch, n: int, explain: bool = False) -> Lists:
+        size = len(batch), n
+        out = Lists(*(np.full(size, -1, kind) for kind in (np.int32, np.float32, np.int16, np.int32)))
+        shape = self.shape
+        if shape and shape.new_item_slots and shape.by_content and shape.new_items is not None:
+            self._fill_by_chain(out, model, batch, n - min(shape.new_item_slots, n), explain)
+            fresh = replace(batch, allowed=batch.allowed & shape.new_items, _memo={})
+            self._fill(out, np.arange(len(batch)), NEW_ITEM, shape.by_content, fresh, n, explain)
+        self._fill_by_chain(out, model, batch, n, explain)
+        return out
+
+    def _fill_by_chain(self, out: Lists, model: str, batch: Batch, upto: int, explain: bool) -> None:
+        for name in self.chain(model):
+            short = np.flatnonzero((out.items >= 0).sum(axis=1) < upto)
+            if len(short):
+                self._fill(out, short, name, self.scorers[name], batch.take(short), upto, explain)
+
+    def _fill(
+        self, out: Lists, rows: np.ndarray, name: str, scorer: Scorer, batch: Batch, upto: int, explain: bool
+    ) -> None:
+        shape = self.shape or Shape(sparse.csr_matrix((len(batch.allowed), 0)))
+        genres, cap = shape.genres, shape.max_per_genre or upto + 1
+        depth = 5 * upto if shape.max_per_genre or shape.diversity else upto
+        while len(rows):
+            pool, scores = scorer.top(batch, min(depth, len(batch.allowed)))
+            added = _choose(
+                out.items, out.scores, rows, upto, pool, scores, genres.indptr, genres.indices, genres.shape[1], cap,
+                shape.diversity,
+            )  # fmt: skip
+            out.sources[rows] = np.where(added, self.sources.index(name), out.sources[rows])
+            if explain:
+                reasons = scorer.because(batch, np.where(added, out.items[rows], -1))
+                out.because[rows] = np.where(added, reasons, out.because[rows])
+            # A rule may have turned away so many that the pool ran dry: look deeper for those users.
+            again = np.flatnonzero((out.items[rows, upto - 1] < 0) & (pool[:, -1] >= 0) & (depth < len(batch.allowed)))
+            rows, batch, depth = rows[again], batch.take(again), 8 * depth
+
+    def predict(self, model: str, batch: Batch, rows: np.ndarray, items: np.ndarray, scale: Scale) -> np.ndarray:
+        """Ratings for pairs, within the scale. What a model cannot predict, the next that predicts ratings does."""
+        out = np.full(len(rows), np.nan, np.float32)
+        for name in self.chain(model):
+            missing = np.isnan(out)
+            if self.scorers[name].predicts_ratings and missing.any():
+                out[missing] = self.scorers[name].score(batch, rows[missing], items[missing])
+                if name == LAST_RESORT != model:  # an item's average, moved by how this user tends to rate
+                    users = batch.users
+                    excess = users.values - self.scorers[name].score(batch, users.owners(), users.items)
+                    out[missing] += (users.sums(excess) / (users.counts + 3))[rows[missing]]
+        return np.clip(out, scale.low, scale.high)
+
+
+@njit(cache=True, nogil=True)
+def _choose(
+    items: np.ndarray, scores: np.ndarray, rows: np.ndarray, upto: int, pool: np.ndarray, values: np.ndarray,
+    genre_indptr: np.ndarray, genres: np.ndarray, n_genres: int, cap: int, diversity: float,
+) -> np.ndarray:  # fmt: skip
+    """Extend lists from their pools, the best first. With diversity, genres already listed count against an item."""
+    added = np.zeros((len(rows), items.shape[1]), np.bool_)
+    used, listed = np.zeros(n_genres, np.int32), np.zeros(len(genre_indptr), np.bool_)
+    for at, row in enumerate(rows):
+        size = (pool[at] >= 0).sum()
+        if size == 0:
+            continue
+        width, start = max(values[at, 0] - values[at, size - 1], 1e-20), 0
+        for place in range(upto):
+            if items[row, place] < 0:
+                best, best_worth = -1, -np.inf
+                for candidate in range(start, size):
+                    item = pool[at, candidate]
+                    fits, overlap = not listed[item], 0.0
+                    for entry in range(genre_indptr[item], genre_indptr[item + 1]):
+                        fits &= used[genres[entry]] < cap
+                        overlap += min(used[genres[entry]], 1) / (genre_indptr[item + 1] - genre_indptr[item])
+                    worth = (1 - diversity) * (values[at, candidate] - values[at, 0]) / width - diversity * overlap
+                    if fits and worth > best_worth:
+                        best, best_worth = candidate, worth
+                    if diversity == 0:
+                        start = candidate + 1
+                        if fits:
+                            break
+                if best < 0:
+                    break
+                items[row, place], scores[row, place], added[at, place] = pool[at, best], values[at, best], True
+            listed[items[row, place]] = True
+            for entry in range(genre_indptr[items[row, place]], genre_indptr[items[row, place] + 1]):
+                used[genres[entry]] += 1
+        used[:] = 0
+        for item in items[row]:
+            listed[item] = False
+    return added

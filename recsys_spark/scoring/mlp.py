@@ -1,0 +1,194 @@
+"""A trained network in NumPy. It scores every item where that is cheap, and a shortlist where it is not."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numba import njit
+from scipy import linalg
+
+from recsys_spark.data.scale import Scale
+from recsys_spark.scoring import topn
+from recsys_spark.scoring.scorer import Batch, Ranked, Scorer, pairs_of, spread
+from recsys_spark.scoring.vectors import Encoded, Vectors
+from recsys_spark.threads import thread_map
+
+BLOCK = 384  # pairs a matrix product. Always full, so that a pair's score does not depend on its neighbours.
+ANCHORS = 32
+
+
+@dataclass(frozen=True)
+class UserSide:
+    """What a fit learned of each user. It is saved as a table, and rides with the user's row."""
+
+    user_idx: np.ndarray  # rising
+    vectors: np.ndarray
+
+    def of(self, user_idx: np.ndarray) -> np.ndarray:
+        out = np.full((len(user_idx), self.vectors.shape[1]), np.nan, np.float32)
+        trained = np.isin(user_idx, self.user_idx)
+        out[trained] = self.vectors[np.searchsorted(self.user_idx, user_idx[trained])]
+        return out
+
+
+@dataclass(eq=False)
+class Mlp(Vectors):
+    """With embeddings u and v, the first layer is u @ from_user + v @ from_item + (u * v) @ from_product.
+
+    The output also has (u * v) @ skip. `vectors` are the items' embeddings.
+    """
+
+    key: str  # the name under which the user side rides
+    from_user: np.ndarray | None
+    item_term: np.ndarray  # [items, first layer]: v @ from_item + bias
+    from_product: np.ndarray | None
+    skip: np.ndarray | None
+    layers: list[np.ndarray]  # weights and biases in turn, after the first layer
+    scale: Scale | None  # with a scale the output is a rating; without, a logit
+    squashed: bool  # by a sigmoid
+    shortlist: int = 0  # 0: every item is scored
+    anchors: np.ndarray | None = None  # see `with_shortlist`
+    anchor_terms: np.ndarray | None = None
+    sketch: np.ndarray | None = None
+    user_side: UserSide | None = field(default=None, metadata={"stored": False})
+    network: Any = field(default=None, metadata={"stored": False})  # the Keras model, on the driver only
+
+    @property
+    def per_item(self) -> tuple[str, ...]:  # type: ignore[override]
+        return "vectors", "known", "item_term", *(["sketch"] if self.shortlist else [])
+
+    @property
+    def predicts_ratings(self) -> bool:  # type: ignore[override]
+        return self.scale is not None
+
+    def flops(self) -> int:
+        """For one pair."""
+        return 2 * sum(each.size for each in [*self.layers, self.from_product, self.item_term[0]] if each is not None)
+
+    def _users(self, batch: Batch) -> np.ndarray:
+        if self.user_side is None:
+            return batch.learned[self.key]
+        return batch.once(self, "users", lambda: self.user_side and self.user_side.of(batch.users.user_idx))
+
+    def raw(
+        self, users: np.ndarray, rows: np.ndarray, items: np.ndarray, side: tuple[Any, Any] | None = None
+    ) -> np.ndarray:
+        """The output before any sigmoid, for pairs. `side` stands in for the items' embeddings and terms."""
+        vectors, item_term = side or (self.vectors, self.item_term)
+        user_term = np.zeros((len(users), item_term.shape[1]), np.float32)
+        if self.from_user is not None:
+            _times(users, self.from_user, user_term)
+        out = np.empty(len(rows), np.float32)
+        hidden = [np.zeros((BLOCK, len(weights)), np.float32) for weights in self.layers[::2]]
+        product = np.zeros((BLOCK, users.shape[1]), np.float32)
+        for start in range(0, len(rows), BLOCK):
+            row, item = rows[start : start + BLOCK], items[start : start + BLOCK]
+            if self.from_product is not None or self.skip is not None:
+                np.multiply(users[row], vectors[item], out=product[: len(row)])
+            if self.from_product is not None:
+                np.matmul(product, self.from_product, out=hidden[0])
+            _first_layer(user_term, row, item_term, item, self.from_product is not None, hidden[0])
+            for at in range(1, len(hidden)):
+                np.matmul(hidden[at - 1], self.layers[2 * at - 2], out=hidden[at])
+                _bias_relu(hidden[at], self.layers[2 * at - 1])
+            last = hidden[-1] @ self.layers[-2][:, 0] + self.layers[-1][0]
+            out[start : start + BLOCK] = (last if self.skip is None else last + product @ self.skip)[: len(row)]
+        return out
+
+    def _finish(self, raw: np.ndarray) -> np.ndarray:
+        if self.scale is None:
+            return raw
+        unit = 0.5 + 0.5 * np.tanh(0.5 * raw) if self.squashed else raw
+        return np.where(np.isneginf(raw), raw, self.scale.from_unit(unit)).astype(np.float32)
+
+    def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self._finish(self._raw_where_known(self._users(batch), rows, items))
+
+    def _raw_where_known(self, users: np.ndarray, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        out, known = np.full(len(rows), np.nan, np.float32), self.known[items] & ~np.isnan(users[rows, 0])
+        out[known] = self.raw(users, rows[known], items[known])
+        return out
+
+    def _grid(self, users: np.ndarray, items: np.ndarray, side: tuple[Any, Any] | None = None) -> np.ndarray:
+        """[users, items], NaN for users who were not trained on."""
+        out = np.full((len(users), len(items)), np.nan, np.float32)
+        trained, step = np.flatnonzero(~np.isnan(users[:, 0])), 2**18 // max(len(items), 1) + 1
+
+        def fill(start: int) -> None:
+            some = trained[start : start + step]
+            rows = np.repeat(np.arange(len(some)), len(items))
+            out[some] = self.raw(users[some], rows, np.tile(items, len(some)), side).reshape(len(some), -1)
+
+        thread_map(fill, range(0, len(trained) if len(items) else 0, step))
+        return out
+
+    def top(self, batch: Batch, n: int) -> Ranked:
+        users = self._users(batch)
+        if self.shortlist:
+            assert self.anchors is not None and self.sketch is not None
+            on_anchors = self._grid(users, np.arange(len(self.anchors), dtype=np.int32), (self.anchors, self.anchor_terms))
+            index = self._index(batch.allowed, self.sketch)
+            candidates = topn.of_vectors(batch, on_anchors, index, max(self.shortlist, 2 * n))[0]
+            raw = spread(candidates, self._raw_where_known(users, *pairs_of(candidates)))
+        else:
+            candidates = np.flatnonzero(self.known & batch.allowed).astype(np.int32)
+            raw = self._grid(users, candidates)
+        items, best = topn.of_scores(batch, candidates, raw, n)
+        return items, self._finish(best)
+
+    def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
+        return Scorer.because(self, batch, items)
+
+    def with_shortlist(self, size: int, sample: np.ndarray) -> "Mlp":
+        """Approximate the network by a dot product, to shortlist with (a CUR decomposition).
+
+        Some sample users are scored on every item. A few anchor items are chosen whose scores explain the rest, and
+        each item is regressed on them. Any user's scores on the anchors then give a guess at all of their scores.
+        """
+        items = np.flatnonzero(self.known).astype(np.int32)
+        grid = self._grid(sample, items)
+        leaders = np.unique(np.argsort(-grid, axis=1)[:, :100])  # it is the top of a list that must be right
+        pivots = linalg.qr(grid[:, leaders], mode="r", pivoting=True)[1]
+        chosen = leaders[pivots[:ANCHORS]]
+        sketch = np.zeros((len(self.vectors), len(chosen)), np.float32)
+        sketch[items] = (np.linalg.pinv(grid[:, chosen].astype(np.float64), 1e-4) @ grid).T
+        anchors = items[chosen]
+        return replace(
+            self, shortlist=size, anchors=self.vectors[anchors], anchor_terms=self.item_term[anchors], sketch=sketch
+        )
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _times(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """out += left @ right, each row by the same steps wherever it stands."""
+    for row in range(len(left)):
+        for k in range(len(right)):
+            value = left[row, k]
+            for m in range(right.shape[1]):
+                out[row, m] += value * right[k, m]
+
+
+def dense_layers(x: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
+    """ReLU between the layers, and none after the last."""
+    for at in range(0, len(layers), 2):
+        out = np.tile(layers[at + 1], (len(x), 1))
+        _times(np.maximum(x, 0) if at else x, layers[at], out)
+        x = out
+    return x
+
+
+@njit(cache=True, nogil=True)
+def _first_layer(
+    user_term: np.ndarray, rows: np.ndarray, item_term: np.ndarray, items: np.ndarray, add: bool, out: np.ndarray
+) -> None:
+    for at in range(len(rows)):
+        user, item, target = user_term[rows[at]], item_term[items[at]], out[at]
+        for k in range(len(target)):
+            target[k] = max(user[k] + item[k] + (target[k] if add else np.float32(0)), np.float32(0))
+
+
+@njit(cache=True, nogil=True)
+def _bias_relu(values: np.ndarray, bias: np.ndarray) -> None:
+    for at in range(len(values)):
+        for k in range(len(bias)):
+            values[at, k] = max(values[at, k] + bias[k], np.float32(0))

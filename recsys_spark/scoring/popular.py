@@ -1,0 +1,64 @@
+"""Scorers with one score an item, the same for everyone. They are recomputed from tonight's counts."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from recsys_spark.data.items import HALF_LIVES, Items
+from recsys_spark.scoring import topn
+from recsys_spark.scoring.scorer import Batch, Ranked, Refresh, Scorer
+
+
+@dataclass(eq=False)
+class ItemScores(Scorer):
+    scores: np.ndarray  # float32 [items]; NaN for an item that is not ranked
+    per_item: ClassVar[tuple[str, ...]] = ("scores",)
+
+    def from_counts(self, items: Items) -> np.ndarray | None:
+        """Tonight's scores, if they follow from the counts alone."""
+        return None
+
+    def counted(self, items: Items) -> Self:
+        return replace(self, scores=np.asarray(self.from_counts(items), np.float32))
+
+    def refreshed(self, items: Items, was: np.ndarray, refresh: Refresh) -> Self:
+        if self.from_counts(items) is not None:
+            return self.counted(items)
+        return replace(self, scores=np.where(was < 0, np.float32(np.nan), self.scores[was]))
+
+    def order(self, allowed: np.ndarray) -> np.ndarray:
+        if "_order" not in self.__dict__:
+            ranked = np.argsort(-self.scores, kind="stable")[: np.isfinite(self.scores).sum()]
+            self.__dict__["_order"] = ranked.astype(np.int32)
+        return self.__dict__["_order"][allowed[self.__dict__["_order"]]]
+
+    def top(self, batch: Batch, n: int) -> Ranked:
+        return topn.of_order(batch, self.order(batch.allowed), self.scores, n)
+
+    def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self.scores[items]
+
+
+@dataclass(eq=False)
+class BayesianAverage(ItemScores):
+    prior_weight: float | None
+    predicts_ratings: ClassVar[bool] = True
+
+    def from_counts(self, items: Items) -> np.ndarray:
+        return items.bayesian_average(self.prior_weight)
+
+
+@dataclass(eq=False)
+class UserCount(ItemScores):
+    def from_counts(self, items: Items) -> np.ndarray:
+        return items.count
+
+
+@dataclass(eq=False)
+class DecayedCount(ItemScores):
+    half_life_days: float
+
+    def from_counts(self, items: Items) -> np.ndarray:
+        liked_share = (items.liked + 2 * items.liked.sum() / max(items.count.sum(), 1)) / (items.count + 2)
+        return np.where(items.count > 0, items.decayed[:, HALF_LIVES.index(self.half_life_days)] * liked_share, np.nan)

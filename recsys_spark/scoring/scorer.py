@@ -1,0 +1,126 @@
+"""A scorer is what fitting gives: plain arrays, and NumPy to score with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from recsys_spark.data.histories import Histories, take_rows
+from recsys_spark.data.items import Items
+
+# [users, n] item indices and scores, the best first. A short list ends in -1 and -inf.
+Ranked = tuple[np.ndarray, np.ndarray]
+
+KINDS: dict[str, type] = {}
+
+
+class Stored:
+    """A dataclass of arrays and plain values that is saved under its class's name."""
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.__name__] = cls
+
+
+@dataclass(eq=False)
+class Batch:
+    """Some users to score, and what they may be given."""
+
+    users: Histories
+    allowed: np.ndarray  # bool [items]
+    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items rising within a user
+    learned: dict[str, np.ndarray] = field(default_factory=dict)  # by network: [users, width], NaN if not trained on
+    _memo: dict[tuple[int, str], tuple[object, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def unseen(cls, users: Histories, n_items: int, learned: dict[str, np.ndarray] | None = None) -> "Batch":
+        return cls(users, np.ones(n_items, bool), (users.indptr, users.items), learned or {})
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        if len(rows) == len(self):
+            return self
+        indptr, entries = take_rows(self.barred[0], rows)
+        learned = {key: vectors[rows] for key, vectors in self.learned.items()}
+        return Batch(self.users.take(rows), self.allowed, (indptr, self.barred[1][entries]), learned)
+
+    def once(self, owner: object, what: str, compute: Callable[[], Any]) -> Any:
+        """Work that several steps, or several models, need of the same users."""
+        if (id(owner), what) not in self._memo:
+            self._memo[id(owner), what] = owner, compute()  # holding the owner keeps its id from being reused
+        return self._memo[id(owner), what][1]
+
+
+@dataclass(eq=False)
+class Scorer(Stored):
+    predicts_ratings: ClassVar[bool] = False
+    per_item: ClassVar[tuple[str, ...]] = ()  # the fields that have a row for each item
+
+    def top(self, batch: Batch, n: int) -> Ranked:
+        """Each user's best n items among those allowed and not barred. Empty for a user who cannot be served."""
+        raise NotImplementedError
+
+    def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The score of each pair (user `rows[k]` of the batch, `items[k]`); NaN where the model has none."""
+        raise NotImplementedError
+
+    def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
+        """For [users, n] items, the item of the user's history that adds most to each score, or -1."""
+        return np.full(items.shape, -1, np.int32)
+
+    def refreshed(self, items: Items, was: np.ndarray, refresh: "Refresh") -> Self:
+        """This scorer for tonight's items: item i was item `was[i]` in training, or is new if that is -1."""
+        changes: dict[str, Any] = {name: moved(getattr(self, name), was) for name in self.per_item}
+        for name, value in self.parts().items():
+            changes[name] = [refresh(part) for part in value] if isinstance(value, list) else refresh(value)
+        return replace(self, **changes)
+
+    def parts(self) -> dict[str, Any]:
+        """The fields that hold a scorer, or a list of them."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {
+            name: value
+            for name, value in values.items()
+            if isinstance(value[0] if isinstance(value, list) and value else value, Scorer)
+        }
+
+    def family(self) -> list["Scorer"]:
+        """This scorer and all those inside it."""
+        inner = [part for value in self.parts().values() for part in (value if isinstance(value, list) else [value])]
+        return [self, *(member for part in inner for member in part.family())]
+
+
+class Refresh:
+    """Brings scorers to tonight's items. A part that several scorers share is refreshed once, and stays shared."""
+
+    def __init__(self, items: Items, was: np.ndarray | None = None) -> None:
+        self.items, self.was = items, np.arange(len(items)) if was is None else was
+        self.done: dict[Scorer, Scorer] = {}
+
+    def __call__(self, scorer: Scorer) -> Scorer:
+        if scorer not in self.done:
+            self.done[scorer] = scorer.refreshed(self.items, self.was, self)
+        return self.done[scorer]
+
+
+def moved(array: np.ndarray, was: np.ndarray) -> np.ndarray:
+    """Rows in tonight's order; a new item's row is zero."""
+    if len(was) == len(array) and (was == np.arange(len(was))).all():
+        return array
+    out = array[was]
+    out[was < 0] = 0
+    return out
+
+
+def pairs_of(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The filled places of [users, n] lists, as rows and items."""
+    return np.nonzero(items >= 0)[0], items[items >= 0]
+
+
+def spread(items: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The inverse of `pairs_of`: one value a pair, laid out like the lists, NaN in empty places."""
+    out = np.full(items.shape, np.nan, np.float32)
+    out[items >= 0] = values
+    return out

@@ -1,0 +1,243 @@
+"""Scorers that are a dot product. They differ only in how a user's vector follows from tonight's history."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numba import njit
+
+from recsys_spark.data.histories import Histories
+from recsys_spark.scoring import least_squares, topn
+from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
+from recsys_spark.scoring.weighting import Weighting
+
+
+@dataclass(frozen=True)
+class Encoded:
+    vectors: np.ndarray  # [users, width]; NaN for a user who cannot be served
+    offsets: np.ndarray  # [users], added to every score
+    history: Histories | None = None  # with `shares`: a user's vector is the sum of share * basis[item]
+    shares: np.ndarray | None = None
+
+
+@dataclass(eq=False)
+class Vectors(Scorer):
+    vectors: np.ndarray  # float32 [items, width]
+    known: np.ndarray  # bool [items]: only these are scored
+    per_item: ClassVar[tuple[str, ...]] = ("vectors", "known")
+
+    def encode(self, batch: Batch) -> Encoded:
+        raise NotImplementedError
+
+    def basis(self) -> np.ndarray:
+        return self.vectors
+
+    def likeness(self) -> np.ndarray:
+        """The vectors by which items are compared."""
+        return self.vectors
+
+    def _encoded(self, batch: Batch) -> Encoded:
+        return batch.once(self, "encoded", lambda: self.encode(batch))
+
+    def _known_rows(self, batch: Batch) -> Histories:
+        return batch.users.where(self.known[batch.users.items])
+
+    def _index(self, allowed: np.ndarray, vectors: np.ndarray) -> topn.ByNorm:
+        cached = self.__dict__.get("_cached")
+        if cached is None or not np.array_equal(cached[0], allowed):
+            cached = self.__dict__["_cached"] = allowed, topn.ByNorm.of(vectors, allowed & self.known)
+        return cached[1]
+
+    def top(self, batch: Batch, n: int) -> Ranked:
+        encoded = self._encoded(batch)
+        items, scores = topn.of_vectors(batch, encoded.vectors, self._index(batch.allowed, self.vectors), n)
+        return items, scores + encoded.offsets.astype(np.float32)[:, None]
+
+    def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        encoded = self._encoded(batch)
+        dots = topn.pair_dots(encoded.vectors, rows, self.vectors, items) + encoded.offsets.astype(np.float32)[rows]
+        return np.where(self.known[items], dots, np.float32(np.nan))
+
+    def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
+        encoded = self._encoded(batch)
+        if encoded.history is None or encoded.shares is None:
+            return super().because(batch, items)
+        if "_basis" not in self.__dict__:
+            self.__dict__["_basis"] = np.ascontiguousarray(self.basis(), np.float32)
+        history = encoded.history
+        return _largest_terms(history.indptr, history.items, encoded.shares, self.__dict__["_basis"], self.vectors, items)
+
+
+def _served(vectors: np.ndarray, served: np.ndarray) -> np.ndarray:
+    return np.where(served[:, None], vectors, np.nan).astype(np.float32)
+
+
+@dataclass(eq=False)
+class MeanOfItems(Vectors):
+    """A user is the weighted mean of their items' vectors."""
+
+    weighting: Weighting
+
+    def encode(self, batch: Batch) -> Encoded:
+        history = self._known_rows(batch)
+        weights = self.weighting.of(history)
+        totals = history.sums(weights)
+        shares = (weights / np.maximum(totals, 1e-30)[history.owners()]).astype(np.float32)
+        users = history.matrix(shares, len(self.vectors)) @ self.vectors
+        return Encoded(_served(users, totals > 0), np.zeros(len(users)), history, shares)
+
+
+@dataclass(eq=False)
+class ImplicitFactors(Vectors):
+    """The user step of implicit ALS. The vectors are in their Gram matrix's eigenbasis, where it is `prior`."""
+
+    prior: np.ndarray  # eigenvalues plus regularisation
+    spread: np.ndarray
+    weighting: Weighting
+    confidence: float
+    per_row: float = 0.0  # regularisation for each row of the user's, as Spark's ALS has it
+
+    def encode(self, batch: Batch) -> Encoded:
+        history = self._known_rows(batch)
+        strength = self.weighting.of(history)
+        w, b = implicit_terms(strength, self.confidence)
+        users = np.zeros((len(history), self.vectors.shape[1]), np.float32)
+        rows, extra = (history.indptr, history.items), self.per_row * history.sums(strength > 0)
+        least_squares.solve(rows, w, b, self.vectors, self.prior, extra, users, least_squares.EXACT_STEPS, self.spread)
+        # At the solution, prior * u is the sum of each row's residual times its item's vector.
+        shares = b - w * topn.pair_dots(users, history.owners(), self.vectors, history.items)
+        explained = history if not self.per_row else None
+        return Encoded(_served(users, history.sums(strength) > 0), np.zeros(len(users)), explained, shares)
+
+    def basis(self) -> np.ndarray:
+        return self.vectors / self.prior
+
+
+def implicit_terms(strength: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+    """Hu, Koren and Volinsky's c - 1 and c * p. A row weaker than 1 is that share of a whole one."""
+    w = np.float32(confidence) * strength
+    return w, w + np.minimum(strength, np.float32(1))
+
+
+@dataclass(eq=False)
+class RatingVectors(Vectors):
+    """rating = mean + deviation * (user bias + item bias + factors . factors). An item's bias is its last column."""
+
+    mean: float
+    deviation: float
+    predicts_ratings: ClassVar[bool] = True
+
+    def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """[users, width]: factors and then the bias, from standardised ratings less the items' biases."""
+        raise NotImplementedError
+
+    def likeness(self) -> np.ndarray:
+        return self.vectors[:, :-1]
+
+    def encode(self, batch: Batch) -> Encoded:
+        history = self._known_rows(batch)
+        if "_x" not in self.__dict__:
+            self.__dict__["_x"] = with_ones(self.vectors)
+        x = self.__dict__["_x"]
+        targets = ((history.values - self.mean) / self.deviation - self.vectors[history.items, -1]).astype(np.float32)
+        users = self.fold_in(history, targets, x)
+        shares = targets - topn.pair_dots(users, history.owners(), x, history.items)
+        vectors = _served(with_ones(users) * self.deviation, history.counts > 0)
+        offsets = self.mean + self.deviation * users[:, -1]
+        return Encoded(vectors, offsets, history if isinstance(self, BiasedFactors) else None, shares)
+
+    def basis(self) -> np.ndarray:
+        return np.c_[self.vectors[:, :-1], np.zeros(len(self.vectors))]
+
+
+def with_ones(vectors: np.ndarray) -> np.ndarray:
+    """The other side's view: a constant 1 in place of the bias."""
+    out = vectors.copy()
+    out[:, -1] = 1
+    return out
+
+
+@dataclass(eq=False)
+class BiasedFactors(RatingVectors):
+    regularization: float  # times (number of ratings) ** power
+    power: float
+    spread: np.ndarray
+    bias_scale: float  # a bias is penalised less by this factor squared; 0 means no user bias
+
+    def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+        start = np.zeros((len(history), x.shape[1]), np.float32)
+        rows, steps = (history.indptr, history.items), 2 * least_squares.EXACT_STEPS
+        return biased_step(rows, targets, x, self.regularization, self.power, self.bias_scale, start, steps, self.spread)
+
+
+def biased_step(
+    rows: tuple[np.ndarray, np.ndarray], targets: np.ndarray, x: np.ndarray, regularization: float, power: float,
+    bias_scale: float, out: np.ndarray, steps: int, spread: np.ndarray | None = None,
+) -> np.ndarray:  # fmt: skip
+    """One side of biased matrix factorisation, given the other as `x`, whose last column is 1."""
+    x = x.copy()
+    x[:, -1] = bias_scale
+    out[:, -1] /= bias_scale or 1
+    extra = regularization * np.maximum(np.diff(rows[0]), 1) ** power
+    ones = np.ones(len(targets), np.float32)
+    least_squares.solve(rows, ones, targets, x, np.zeros(x.shape[1]), extra, out, steps, spread)
+    out[:, -1] *= bias_scale
+    return out
+
+
+@dataclass(eq=False)
+class PosteriorFactors(RatingVectors):
+    """A user's posterior mean, under a prior that is centred by which items they rated."""
+
+    variances: np.ndarray  # [items, width]: how unsure each item's factors are
+    implicit: np.ndarray  # [items, width]
+    centre: np.ndarray
+    prior: np.ndarray
+    noise_precision: float
+    per_item: ClassVar[tuple[str, ...]] = (*Vectors.per_item, "variances", "implicit")
+
+    def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+        rated = history.matrix(np.ones(len(targets), np.float32), len(x))
+        centres = self.centre + rated @ self.implicit / np.sqrt(np.maximum(history.counts, 1))[:, None]
+        prior = self.prior + self.noise_precision * (rated @ self.variances)
+        rows, no_noise = (history.indptr, history.items), np.zeros(centres.shape)
+        return least_squares.draw(rows, targets, x, self.noise_precision, prior, centres * self.prior / prior, no_noise)
+
+
+@dataclass(eq=False)
+class NonNegativeFactors(Vectors):
+    """rating = low + span * (factors . factors), with no negative factor."""
+
+    low: float
+    span: float
+    centre: np.ndarray
+    regularization: float
+    predicts_ratings: ClassVar[bool] = True
+
+    def encode(self, batch: Batch) -> Encoded:
+        history = self._known_rows(batch)
+        users = np.tile(self.centre, (len(history), 1))
+        rows, targets = (history.indptr, history.items), (history.values - self.low) / self.span
+        extra = np.full(len(history), self.regularization)
+        least_squares.solve_non_negative(rows, targets, self.vectors, self.centre, extra, users, 50)
+        return Encoded(_served(users * self.span, history.counts > 0), np.full(len(users), self.low))
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _largest_terms(
+    indptr: np.ndarray, history: np.ndarray, shares: np.ndarray, basis: np.ndarray, vectors: np.ndarray, items: np.ndarray
+) -> np.ndarray:
+    out = np.full(items.shape, -1, np.int32)
+    best = np.empty(items.shape[1], np.float32)
+    for user in range(len(items)):
+        best[:] = 0
+        for at in range(indptr[user], indptr[user + 1]):
+            seen = np.uint32(history[at])
+            for place in range(items.shape[1]):
+                if items[user, place] >= 0:
+                    item, term = np.uint32(items[user, place]), np.float32(0)
+                    for k in range(basis.shape[1]):
+                        term += basis[seen, k] * vectors[item, k]
+                    if term * shares[at] > best[place]:
+                        best[place], out[user, place] = term * shares[at], seen
+    return out

@@ -1,0 +1,28 @@
+"""How much each row of a history counts, for the models that see interest rather than stars."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recsys_spark.data.histories import Histories
+from recsys_spark.data.scale import Scale
+from recsys_spark.scoring.scorer import Stored
+
+
+@dataclass(frozen=True)
+class Weighting(Stored):
+    scale: Scale
+    disliked: float = 1.0  # the weight of a rating that is not liked
+    decay: float | None = None  # a row's weight falls by e for each so many later rows
+
+    def of(self, users: Histories) -> np.ndarray:
+        if self.scale.rated:
+            weights = np.where(self.scale.liked(users.values), np.float32(1), np.float32(self.disliked))
+        else:
+            weights = np.log2(1 + users.values)  # one click counts as one
+        if self.decay:
+            # Rows of one time have no order: each gets the mean weight of the places that they fill.
+            later, tied = users.recency.T.astype(np.float32)
+            rate = np.float32(-1 / self.decay)
+            weights *= np.exp(np.maximum(rate * later, -30)) * np.expm1(rate * tied) / (tied * np.expm1(rate))
+        return weights

@@ -1,0 +1,30 @@
+"""The base of every group of settings, models included."""
+
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+
+def setting(default: Any, help: str, **limits: Any) -> Any:
+    """Declare a setting once: the command line, TOML files and the reference page all come from this."""
+    return Field(default, description=help, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
+        """`--set` gives text: commas separate a list, and nothing at all unsets an optional value."""
+        if not isinstance(value, str):
+            return value
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        kinds = (annotation, *get_args(annotation))
+        if value == "" and type(None) in kinds:
+            return None
+        if any(get_origin(kind) is tuple for kind in kinds):
+            return [part.strip() for part in value.split(",")] if value else []
+        return value

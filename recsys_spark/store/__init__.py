@@ -1,0 +1,1 @@
+"""The output folder: storage, manifests, checks and publishing."""

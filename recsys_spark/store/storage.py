@@ -1,0 +1,259 @@
+"""All file access. Local paths need no Spark; a URI goes through the cluster's own Hadoop connectors."""
+
+import fcntl
+import glob
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote, urlparse
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder on the driver's own disk. `locate` makes one of the right kind."""
+
+    path: str
+
+    def __truediv__(self, name: str) -> "Location":
+        return type(self)(f"{self.path.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return redact(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return type(self)(self.path.rstrip("/").rpartition("/")[0] or "/")
+
+    @property
+    def uri(self) -> str:
+        """The name for Spark to write to."""
+        return f"file://{self.path}"
+
+    @property
+    def pattern(self) -> str:
+        """The name for Spark to read from: it takes every path as a glob."""
+        return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.uri)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path)
+
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def children(self) -> list["Location"]:
+        return [self / name for name in sorted(os.listdir(self.path))] if self.is_folder() else []
+
+    def matches(self) -> list["Location"]:
+        return [Location(path) for path in sorted(glob.glob(self.path))]
+
+    def size(self) -> int:
+        return os.path.getsize(self.path)
+
+    def modified(self) -> float:
+        return os.path.getmtime(self.path)
+
+    def fingerprint(self) -> str:
+        with open(self.path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def open(self) -> IO[bytes]:
+        return open(self.path, "rb")
+
+    def delete(self) -> None:
+        if self.is_folder():
+            shutil.rmtree(self.path, ignore_errors=True)  # another run may be deleting it too
+        else:
+            Path(self.path).unlink(missing_ok=True)
+
+    @contextmanager
+    def fetched(self) -> Iterator[Path]:
+        """This file or folder, on the driver's disk."""
+        yield Path(self.path)
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """A local file to write. It then takes this one's place in one step, or not at all."""
+        os.makedirs(self.parent.path, exist_ok=True)
+        draft = Path(self.parent.path, f".{uuid.uuid4().hex}-{self.name}")
+        try:
+            yield draft
+            with open(draft, "rb") as file:
+                os.fsync(file.fileno())
+            os.replace(draft, self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold this file as a lock. The system frees it when its holder dies."""
+        os.makedirs(self.parent.path, exist_ok=True)
+        with open(self.path, "w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def files(self) -> list["Location"]:
+        """The data files at or below here. As in Spark, names that start with `_` or `.` are not data."""
+        if not self.is_folder():
+            return [self]
+        return [file for child in self.children() if child.name[0] not in "_." for file in child.files()]
+
+    def read_json(self) -> Any:
+        with self.open() as file:
+            return json.load(file)
+
+    def write_text(self, text: str) -> None:
+        with self.replacing() as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    def write_json(self, value: Any) -> None:
+        self.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+    def read_table(self, **options: Any) -> pa.Table:
+        """Parquet, a file at a time, so that a filter bounds the memory."""
+        tables = []
+        for file in self.files():
+            with file.fetched() as path:
+                tables.append(pq.read_table(path, partitioning=None, **options))
+        return pa.concat_tables(tables)
+
+    def write_table(self, table: pa.Table) -> None:
+        with (self / "part-00000.parquet").replacing() as draft:
+            pq.write_table(table, draft, row_group_size=50_000)
+
+
+class HadoopLocation(Location):
+    """A file or folder on HDFS or an object store."""
+
+    @property
+    def uri(self) -> str:
+        return self.path
+
+    def _at(self, path: str | None = None) -> tuple[Any, Any]:
+        """Hadoop's file system and path objects."""
+        spark = _spark()
+        target = spark._jvm.org.apache.hadoop.fs.Path(path or self.path)
+        return target.getFileSystem(spark._jsc.hadoopConfiguration()), target
+
+    def _call(self, method: str, *args: Any) -> Any:
+        system, target = self._at()
+        return getattr(system, method)(target, *args)
+
+    def exists(self) -> bool:
+        return self._call("exists")
+
+    def is_folder(self) -> bool:
+        return self._call("isDirectory")
+
+    def children(self) -> list[Location]:
+        found = self._call("listStatus") if self.is_folder() else []
+        return [self / name for name in sorted(status.getPath().getName() for status in found)]
+
+    def matches(self) -> list[Location]:
+        return [HadoopLocation(status.getPath().toString()) for status in self._call("globStatus") or []]
+
+    def size(self) -> int:
+        return self._call("getFileStatus").getLen()
+
+    def modified(self) -> float:
+        return self._call("getFileStatus").getModificationTime() / 1000
+
+    def fingerprint(self) -> str:
+        return f"{self} {self.size()} {self.modified()}"
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_JavaStream(self._call("open")), 1 << 18)
+
+    def delete(self) -> None:
+        self._call("delete", True)
+
+    @contextmanager
+    def fetched(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
+            system, source = self._at()
+            system.copyToLocalFile(False, source, self._at(f"file://{scratch}/{self.name}")[1], True)
+            yield Path(scratch, self.name)
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
+            yield Path(scratch, self.name)
+            system, target = self._at()
+            source = self._at(f"file://{scratch}/{self.name}")[1]
+            if urlparse(self.path).scheme not in ("hdfs", "viewfs", "webhdfs"):
+                system.copyFromLocalFile(False, True, source, target)  # an object appears whole, when it is closed
+                return
+            draft = self._at((self.parent / f".{uuid.uuid4().hex}").path)[1]
+            system.copyFromLocalFile(False, True, source, draft)
+            spark = _spark()
+            hadoop = spark._jvm.org.apache.hadoop.fs
+            overwrite = spark.sparkContext._gateway.new_array(hadoop.Options.Rename, 1)
+            overwrite[0] = hadoop.Options.Rename.OVERWRITE
+            context = hadoop.FileContext.getFileContext(target.toUri(), spark._jsc.hadoopConfiguration())
+            context.rename(draft, target, overwrite)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        yield  # These stores have no lock that dies with its holder. Runs share no folder, and the last to publish wins.
+
+
+class _JavaStream(io.RawIOBase):
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self.stream.readNBytes(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def close(self) -> None:
+        self.stream.close()
+        super().close()
+
+
+def _spark() -> Any:
+    from pyspark.sql import SparkSession
+
+    from recsys_spark import session
+
+    return SparkSession._instantiatedSession or session.start()
+
+
+def locate(path: str) -> Location:
+    """A path with no scheme means what it means to Spark: the cluster's default file system, or the local disk."""
+    if path.startswith("file:"):
+        return Location(unquote(urlparse(path).path))
+    if re.match(r"\w[\w+.-]*://", path):
+        return HadoopLocation(path)
+    spark = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
+    if spark and spark._instantiatedSession:
+        system, target = HadoopLocation(path)._at()
+        if system.getUri().getScheme() != "file":
+            return HadoopLocation(system.makeQualified(target).toString())
+    return Location(os.path.abspath(os.path.expanduser(path)))
+
+
+def redact(text: str) -> str:
+    """Without the passwords and query strings of any URI in it."""
+    text = re.sub(r"(://)[^\s/:@]*:[^\s@]*@", r"\1***@", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s\"']*=[^\s\"']*", r"\1?***", text)

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="recsys-spark",
+    version="0.1.0",
+    description="A batch recommender on Spark: a checked top-N table for every user, every night.",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    packages=find_packages(include=["recsys_spark*"]),
+    package_data={"recsys_spark": ["py.typed", "log4j2.properties", "report/*.html"]},
+    python_requires=">=3.11,<3.13",
+    install_requires=[
+        # Petastorm 0.13.1 does not import with a later pyarrow. That in turn holds NumPy below 2,
+        # pyspark below 4.1 and TensorFlow below 2.22.
+        "petastorm==0.13.1",
+        "pyarrow==14.0.2",
+        "numpy>=1.26,<2",
+        "pyspark>=3.5,<4.1",
+        "tensorflow>=2.21,<2.22",
+        "setuptools<81",
+        "pandas>=2.2,<3",
+        "scipy>=1.13",
+        "numba>=0.60",
+        "lightgbm>=4.5",
+        "optuna>=4",
+        "pydantic>=2.9",
+        "threadpoolctl>=3.5",
+        "psutil>=6",
+        "rich>=13",
+        "matplotlib>=3.9",
+        "jinja2>=3.1",
+        "tomli-w>=1",
+    ],
+    extras_require={"dev": ["pytest>=8", "chispa>=0.12", "duckdb>=1", "ruff", "mypy", "build"]},
+    entry_points={"console_scripts": ["recsys = recsys_spark.cli:main"]},
+)
