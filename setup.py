@@ -19,7 +19,7 @@ setup(
         "numpy>=1.26,<2",
         "pyspark>=3.5,<4.1",
         "tensorflow>=2.21,<2.22",
-        "setuptools<81",
+        "keras>=3.12,<3.16",  # 3.16 cannot save a model under NumPy 1
         "pandas>=2.2,<3",
         "scipy>=1.13",
         "numba>=0.60",

@@ -136,6 +136,13 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def assignments(texts: list[str], option: str) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise InputError(f'{option} takes name=value, not "{text}"')
+    return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in texts)}
+
+
 def read_toml(path: str) -> dict[str, Any]:
     try:
         return flatten(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))

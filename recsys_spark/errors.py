@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each ends a command with one message and its own exit status."""
 
+import re
+
 
 class RecsysError(Exception):
     status = 1
@@ -15,3 +17,23 @@ class NotPublished(RecsysError):
     """The run was checked and refused; what was published stays."""
 
     status = 3
+
+
+def cause_of(error: BaseException) -> str:
+    """One message. A failure inside Spark comes wrapped in stack traces, of which the innermost cause is kept."""
+    if isinstance(error, RecsysError):
+        return str(error)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    causes = [line for line in lines if re.match(r"(Caused by: |: )?[\w.]+(Error|Exception): ", line)]
+    message = (
+        causes[-1].removeprefix("Caused by").lstrip(": ")
+        if causes
+        else f"{type(error).__name__}: {' '.join(lines[:1])}"
+    )
+    return f"{redact(message)[:500]} (--verbose shows more)"
+
+
+def redact(text: str) -> str:
+    """Without the passwords and query strings of any URI in it."""
+    text = re.sub(r"(://)[^\s/:@]*:[^\s@\"']*@", r"\1***@", text)
+    return re.sub(r"(://[^\s?\"']*)\?[^\s\"']*=[^\s\"']*", r"\1?***", text)

@@ -4,10 +4,11 @@ import logging
 import os
 import shlex
 import shutil
+import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -72,8 +73,11 @@ def start() -> SparkSession:
 @contextmanager
 def running() -> Iterator[SparkSession]:
     """A session for one command, with a bar for each Spark stage. A session that was already there is left running."""
-    existing = SparkSession.getActiveSession()
-    spark = existing or start()
+    if existing := SparkSession.getActiveSession():
+        yield existing
+        return
+    spark = start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # pyspark's own handler calls a JVM that may be gone
     done = threading.Event()
     watcher = threading.Thread(target=_show_stages, args=(spark, done), daemon=True)
     watcher.start()
@@ -82,8 +86,13 @@ def running() -> Iterator[SparkSession]:
     finally:
         done.set()
         watcher.join()
-        if existing is None:
+        with suppress(Exception):  # Ctrl-C reaches the JVM too
             spark.stop()
+
+
+def if_submitted() -> AbstractContextManager[object]:
+    """Under `spark-submit`, a session from the start. Otherwise bad input is refused before a JVM is started."""
+    return running() if "PYSPARK_GATEWAY_PORT" in os.environ else nullcontext()
 
 
 def _show_stages(spark: SparkSession, done: threading.Event) -> None:

@@ -140,7 +140,9 @@ def one_row_a_pair(rows: DataFrame, rated: bool) -> DataFrame:
 
 def catalogue(raw: DataFrame) -> DataFrame:
     """The catalogue's own columns, with `title`, `genres` (joined by `|`) and `year` always there, and problems."""
-    table = raw.withColumns({name: F.lit(None).cast("string") for name in (TITLE, GENRES, YEAR) if name not in raw.columns})
+    table = raw.withColumns(
+        {name: F.lit(None).cast("string") for name in (TITLE, GENRES, YEAR) if name not in raw.columns}
+    )
     listed = isinstance(table.schema[GENRES].dataType, T.ArrayType)
     table = table.withColumns(
         {
@@ -148,7 +150,10 @@ def catalogue(raw: DataFrame) -> DataFrame:
             GENRES: F.nullif(F.array_join(GENRES, "|") if listed else F.col(GENRES).cast("string"), F.lit("")),
         }
     )
-    years = [F.regexp_extract(F.col(YEAR).cast("string"), r"^(\d{4})", 1), F.regexp_extract(TITLE, r"\((\d{4})\)\s*$", 1)]
+    years = [
+        F.regexp_extract(F.col(YEAR).cast("string"), r"^(\d{4})", 1),
+        F.regexp_extract(TITLE, r"\((\d{4})\)\s*$", 1),
+    ]
     problems = F.col(PROBLEM), id_problem(raw, ITEM_ID), *(_text_problem(name, MAX_FIELD) for name in (TITLE, GENRES))
     year = F.coalesce(*(F.nullif(text, F.lit("")) for text in years)).cast("int")
     return table.withColumns({YEAR: year, PROBLEM: F.coalesce(*problems)})

@@ -56,9 +56,10 @@ class Dataset:
         pa.default_memory_pool().release_unused()
         return users
 
-    def user_ids(self, user_idx: list[int]) -> dict[int, object]:
-        table = (self.place / "user_ids").read_table(filters=pc.field(schema.USER_IDX).isin(user_idx or [-1]))
-        return dict(zip(table[schema.USER_IDX].to_pylist(), table[schema.USER_ID].to_pylist(), strict=True))
+    def user_ids(self, user_idx: np.ndarray) -> pa.Table:
+        """The ID map of some users, in the order of their indices."""
+        wanted = pc.field(schema.USER_IDX).isin(user_idx.astype(np.int32))
+        return (self.place / "user_ids").read_table(filters=wanted).sort_by(schema.USER_IDX)
 
 
 def positions(ids: pa.ChunkedArray | pa.Array, among: pa.ChunkedArray) -> np.ndarray:

@@ -26,6 +26,8 @@ def user_genre_totals(users: "DataFrame", flags: np.ndarray, slices: tuple[int, 
     def add_up(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             totals = genre_totals(Histories.from_arrow(batch).in_slices(slices), shared.value)
-            yield pa.record_batch([batch[USER_IDX], pa.array([each.tobytes() for each in totals])], [USER_IDX, "totals"])
+            yield pa.record_batch(
+                [batch[USER_IDX], pa.array([each.tobytes() for each in totals])], [USER_IDX, "totals"]
+            )
 
     return users.select(COLUMNS).mapInArrow(add_up, f"{USER_IDX} int, totals binary")  # type: ignore[arg-type]

@@ -42,11 +42,10 @@ class Histories:
         return cls(table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64), indptr, items, *others)
 
     @classmethod
-    def of_one(cls, items: np.ndarray, value: float, time: float) -> "Histories":
-        """A user whom nobody has seen, with these items."""
-        items = np.unique(items).astype(np.int32)
+    def of(cls, indptr: np.ndarray, items: np.ndarray, value: float = 1.0, time: float = 0.0) -> "Histories":
+        """Nameless users with these items, all of one value and time."""
         others = [np.full(len(items), fill, kind) for fill, kind in zip((value, time, 0), _KINDS, strict=True)]
-        return cls(np.array([-1]), np.array([0, len(items)]), items, *others)
+        return cls(np.full(len(indptr) - 1, -1), indptr, items.astype(np.int32), *others)
 
     def __len__(self) -> int:
         return len(self.user_idx)

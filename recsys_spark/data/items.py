@@ -80,6 +80,22 @@ class Items:
     def __len__(self) -> int:
         return len(self.count)
 
+    def with_a_stranger(self) -> "Items":
+        """With one more item, of which nothing is known."""
+        genres = sparse.vstack([self.content.genres, sparse.csr_matrix((1, self.content.genres.shape[1]))], "csr")
+        content = Content(self.content.genre_names, genres, np.append(self.content.year, np.float32(np.nan)))
+        sums = [np.insert(each, len(self), 0, axis=0) for each in (self.count, self.liked, self.total, self.decayed)]
+        return Items(
+            content,
+            sums[0],
+            sums[1],
+            sums[2],
+            sums[3],
+            np.append(self.first, np.nan),
+            np.append(self.last, np.nan),
+            self.now,
+        )
+
     @cached_property
     def mean(self) -> float:
         return float(self.total.sum(dtype=np.float64) / max(self.count.sum(dtype=np.float64), 1))

@@ -49,7 +49,9 @@ class Kind:
     setting: str | None = None  # the setting that names its columns
 
 
-RATINGS = Kind("ratings", (schema.USER_ID, schema.ITEM_ID, schema.RATING, schema.TIMESTAMP, schema.COUNT), 2, "data.columns")
+RATINGS = Kind(
+    "ratings", (schema.USER_ID, schema.ITEM_ID, schema.RATING, schema.TIMESTAMP, schema.COUNT), 2, "data.columns"
+)
 CATALOGUE = Kind("catalogue", (schema.ITEM_ID, schema.TITLE, schema.GENRES, schema.YEAR), 1, "data.item_columns")
 PAIRS = Kind("pairs", (schema.USER_ID, schema.ITEM_ID), 2)
 USER_LIST = Kind("user list", (schema.USER_ID,), 1)

@@ -1,8 +1,7 @@
-"""Preprocessing: read, clean, index, split and count, with one shuffle of the rows."""
+"""Preprocessing: read, clean, describe, index, split and count, with one shuffle of the rows."""
 
 import hashlib
 import json
-from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -12,19 +11,21 @@ from pyspark.sql import functions as F
 
 from recsys_spark import schema
 from recsys_spark.config import Settings
-from recsys_spark.data import clean, index, movielens, popularity, sample, split, stage
+from recsys_spark.data import clean, describe, index, movielens, popularity, sample, split, stage
 from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.layout import CATALOGUE, RATINGS
 from recsys_spark.data.read import Source
 from recsys_spark.errors import InputError
 from recsys_spark.schema import GENRES, ITEM_ID, ITEM_IDX, SLICE, TIMESTAMP, TITLE, USER_ID, USER_IDX, YEAR
 from recsys_spark.store import erasure
-from recsys_spark.store.output import Folder, Output
-from recsys_spark.store.storage import Location, locate, redact
+from recsys_spark.store.output import Folder, Manifest, Output
+from recsys_spark.store.storage import Location, locate
 from recsys_spark.terminal import log, timed
 
 MAX_ITEMS = 5_000_000
 ROWS_A_PARTITION = 1_000_000
+
+Inputs = tuple[Source, Source | None]  # the ratings and the catalogue
 
 
 @cache
@@ -38,9 +39,7 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps([_code_version(), *parts], sort_keys=True, default=str).encode()).hexdigest()
 
 
-def sources(
-    settings: Settings, ratings: DataFrame | None = None, items: DataFrame | None = None
-) -> tuple[Source, Source | None]:
+def sources(settings: Settings, ratings: DataFrame | None = None, items: DataFrame | None = None) -> Inputs:
     given, catalogue, data = ratings or settings.ratings, items or settings.items, settings.data
     if given is None:
         raise InputError("no input is named: pass --ratings PATH or --config FILE, or put a recsys.toml here")
@@ -52,12 +51,9 @@ def sources(
     )
 
 
-def prepare(
-    spark: SparkSession, settings: Settings, output: Output, inputs: tuple[Source, Source | None], split_it: bool = True
-) -> Dataset:
+def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs, split_it: bool = True) -> Dataset:
     """The dataset for these inputs: one prepared before, if nothing has changed. Scoring alone needs no split."""
-    ratings, catalogue = inputs
-    erased = erasure.erased(output)
+    ratings, erased = inputs[0], erasure.erased(output)
     described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs if each]
     prints = [each["fingerprint"] for each in described]
     input_key = key_of(prints, settings.data.model_dump(), settings.as_of, erased.hashes)
@@ -69,53 +65,48 @@ def prepare(
                 log.info("the input has not changed: reusing dataset %s", folder.id)
                 return Dataset(folder)
 
-    place, timings = output.begin("datasets"), dict[str, float]()
-    with ExitStack() as cleanup, ExitStack() as on_failure:
-        on_failure.callback(output.delete, place)
-        cleanup.callback((place / "_staged").delete)
-        with timed("read", timings):
-            raw = erased.without(ratings.read(spark))
-            staged = stage.ratings(
-                raw, ratings, settings.data, settings.as_of, place / "_staged" / "ratings", place / "rejects"
-            )
-            listed = catalogue and stage.strictly(
-                clean.catalogue(catalogue.read(spark)), catalogue, place / "_staged" / "items"
-            )
-        with timed("index", timings):
-            users, n_users = _indexed(staged.events.select(USER_ID).distinct(), USER_ID, USER_IDX, place / "user_ids")
-            items, n_items = _indexed(_all_items(staged.events, listed), ITEM_ID, ITEM_IDX, place / "items")
-        with timed("split", timings):
-            kind, cuts = _choose_split(staged, settings) if split_it else ("none", [])
-            found = _write_users(staged, users, items, kind, cuts, settings, place / "users")
-        with timed("popularity", timings):
-            parts = settings.split.parts if split_it else 1
-            ends = [staged.last_time or 0.0, *cuts] if cuts else [staged.last_time or 0.0] * parts
-            rows = sample.flat(spark.read.parquet((place / "users").pattern))
-            popularity.item_totals(rows, staged.scale, ends).write.parquet((place / "item_totals").uri)
-        counts = {"input_rows": staged.rows, "rejected_rows": staged.rejected, "users": n_users, "items": n_items}
-        manifest = {
-            "input_key": input_key,
-            "split_key": split_key,
-            "inputs": [each | {"name": redact(each["name"])} for each in described],
-            "erased_users": len(erased.hashes),
-            "as_of": settings.as_of and settings.as_of.timestamp(),
-            "scale": asdict(staged.scale),
-            "split": kind,
-            "slice_ends": ends,
-            "first_time": staged.first_time,
-            "last_time": staged.last_time,
-            "counts": counts | found,
-            "timings": timings,
-        }
-        cleanup.close()
-        dataset = Dataset(Folder(place, manifest))
-        _check(dataset, settings)
-        on_failure.pop_all()
-    log.info(
-        "%s %s by %s users of %s items; split: %s",
-        *(f"{found['rows']:,}", staged.scale.feedback, f"{n_users:,}", f"{n_items:,}", kind),
-    )
-    return Dataset(Folder.finish(place, manifest))
+    identity = {"input_key": input_key, "split_key": split_key, "inputs": described, "erased_users": len(erased.hashes)}
+    with output.attempt("datasets") as place:
+        manifest = identity | _write(spark, settings, erased.without(ratings.read(spark)), inputs, split_it, place)
+        _check(Dataset(Folder(place, manifest)), settings)
+        dataset = Dataset(Folder.finish(place, manifest))
+    log.info("{rows:,} rows, {users:,} users, {items:,} items".format(**dataset.counts) + f"; split: {dataset.split}")
+    return dataset
+
+
+def _write(
+    spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, place: Location
+) -> Manifest:
+    (ratings, catalogue), scratch, timings = inputs, place / "_staged", dict[str, float]()
+    with timed("read", timings):
+        staged = stage.ratings(raw, ratings, settings.data, settings.as_of, scratch / "ratings", place / "rejects")
+        listed = (
+            stage.strictly(clean.catalogue(catalogue.read(spark)), catalogue, scratch / "items") if catalogue else None
+        )
+    with timed("index", timings):
+        users, n_users = _indexed(staged.events.select(USER_ID).distinct(), USER_ID, USER_IDX, place / "user_ids")
+        items, n_items = _indexed(_all_items(staged.events, listed), ITEM_ID, ITEM_IDX, place / "items")
+    with timed("split", timings):
+        kind, cuts = _choose_split(staged, settings) if split_it else ("none", [])
+        found = _write_users(staged, users, items, kind, cuts, settings, place / "users")
+    scratch.delete()
+    with timed("popularity", timings):
+        end, histories = staged.last_time or 0.0, spark.read.parquet((place / "users").pattern)
+        ends = [end, *cuts] if cuts else [end] * (settings.split.parts if split_it else 1)
+        popularity.item_totals(sample.flat(histories), staged.scale, ends).write.parquet((place / "item_totals").uri)
+        distributions = describe.distributions(histories, staged.scale)
+    return {
+        "as_of": settings.as_of and settings.as_of.timestamp(),
+        "scale": asdict(staged.scale),
+        "split": kind,
+        "slice_ends": ends,
+        "first_time": staged.first_time,
+        "last_time": staged.last_time,
+        "counts": {"input_rows": staged.rows, "rejected_rows": staged.rejected, "users": n_users, "items": n_items}
+        | found,
+        "distributions": distributions,
+        "timings": timings,
+    }
 
 
 def _indexed(distinct: DataFrame, name: str, index_name: str, place: Location) -> tuple[DataFrame, int]:

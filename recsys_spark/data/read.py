@@ -15,8 +15,8 @@ from pyspark.sql import functions as F
 from recsys_spark import schema
 from recsys_spark.data import layout, movielens
 from recsys_spark.data.layout import Kind, Layout
-from recsys_spark.errors import InputError
-from recsys_spark.store.storage import Location, locate, redact
+from recsys_spark.errors import InputError, redact
+from recsys_spark.store.storage import Location, locate
 
 ADDED = schema.SOURCE_FILE, schema.FIELDS, schema.PROBLEM
 

@@ -12,9 +12,9 @@ from recsys_spark.config import Data
 from recsys_spark.data import clean
 from recsys_spark.data.read import Source
 from recsys_spark.data.scale import Scale
-from recsys_spark.errors import InputError
+from recsys_spark.errors import InputError, redact
 from recsys_spark.schema import FIELDS, ITEM_ID, PROBLEM, RATING, SOURCE_FILE, TIMESTAMP, USER_ID
-from recsys_spark.store.storage import Location, redact
+from recsys_spark.store.storage import Location
 from recsys_spark.terminal import log
 
 # What Spark's exceptions say when the fault is the input's.

@@ -76,5 +76,7 @@ class Judge:
             return lister.predict(model, batch, piece[1].owners(), piece[1].items, self.scale)
 
         result.predicted = np.concatenate([np.empty(0), *thread_map(work, self._pieces)])
-        result.ratios |= metrics.rating_errors(result.predicted - self.truth.values, self.truth.owners(), len(self.truth))
+        result.ratios |= metrics.rating_errors(
+            result.predicted - self.truth.values, self.truth.owners(), len(self.truth)
+        )
         return result

@@ -117,7 +117,6 @@ def opened(
                 log.info("training on the %s users with %d or more rows", f"{len(users):,}", activity)
             share = train.judged_users / max(counts["held_out_users" if held_slices == 2 else "users"], 1)
             judged = dataset.users((pc.field(schema.DRAW) < share) & (pc.field(schema.NEWEST_SLICE) < held_slices))
-        scratch = output.begin("scratch")
-        cleanup.callback(output.delete, scratch)
+        scratch = cleanup.enter_context(output.scratch())
         cluster = Cluster(spark, dataset, scratch, cleanup, train.min_ratings, activity, settings.seed)
         yield Workshop(settings, Corpus(dataset, users, settings.seed, train.min_ratings, cluster), judged, timings)

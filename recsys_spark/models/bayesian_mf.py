@@ -5,8 +5,6 @@ user's vector is centred on a sum of vectors of their items, and an item's likew
 penalty is drawn from its own posterior, which leaves nothing to tune. The scorer keeps the items' posterior means.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from numba import njit
 
@@ -50,7 +48,9 @@ class _Side:
         self.pull = self.vectors - self.centre - residuals
         self.implicit_prior = self._precision(self.implicit[other.present])
         own = residuals[self.present] + self.centre
-        self.centre = own.sum(axis=0) / (len(own) + 1) + self._normal(len(self.centre)) / np.sqrt((len(own) + 1) * self.prior)
+        self.centre = own.sum(axis=0) / (len(own) + 1) + self._normal(len(self.centre)) / np.sqrt(
+            (len(own) + 1) * self.prior
+        )
         self.prior = self._precision(own - self.centre)
 
 
@@ -72,7 +72,9 @@ def _draw_implicit(
                 change[k] += norms[row] * residuals[row, k]
         for k in range(width):
             total = prior[k] + precision[k] * weight
-            value = precision[k] * (change[k] + weight * implicit[column, k]) / total + noise[column, k] / np.sqrt(total)
+            value = precision[k] * (change[k] + weight * implicit[column, k]) / total + noise[column, k] / np.sqrt(
+                total
+            )
             change[k], implicit[column, k] = value - implicit[column, k], value
         for at in range(indptr[column], indptr[column + 1]):
             row = np.uint32(rows[at])

@@ -21,10 +21,14 @@ class Hybrid(Composite):
 
     implicit: str = setting("ncf_implicit", "The model of what people pick.")
     explicit: str = setting("neural_mf", "The model of how they rate it.")
-    mode: Literal["blend", "interleave"] = setting("blend", "A weighted sum of standardised scores, or one list of both.")
+    mode: Literal["blend", "interleave"] = setting(
+        "blend", "A weighted sum of standardised scores, or one list of both."
+    )
     weight: float = setting(0.2, "Of the explicit score in a blend. Searched.", ge=0, le=1)
     shortlist: int = setting(100, "Items of the implicit list that a blend reranks.", ge=1, le=10_000)
-    implicit_share: float = setting(0.6, "Of an interleave's places, the share that the implicit list leads.", ge=0, le=1)
+    implicit_share: float = setting(
+        0.6, "Of an interleave's places, the share that the implicit list leads.", ge=0, le=1
+    )
 
     def settle(self, bench: Bench) -> "Hybrid":
         """The weight with the highest likability among those that keep the implicit part's NDCG."""

@@ -1,6 +1,6 @@
 """The settings that the Keras models share, and how their number of epochs is settled."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import PositiveInt
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recsys_spark.data.histories import Histories
-from recsys_spark.models.base import Bench, Composite, Model
+from recsys_spark.models.base import Bench, Composite
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.eras import Eras
 from recsys_spark.scoring.item_weights import ItemWeights

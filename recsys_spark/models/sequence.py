@@ -63,7 +63,9 @@ class Sequence(ClosedForm):
 
 
 @njit(cache=True, nogil=True)
-def _in_time_order(first: int, last: int, indptr: np.ndarray, times: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+def _in_time_order(
+    first: int, last: int, indptr: np.ndarray, times: np.ndarray, draws: np.ndarray, out: np.ndarray
+) -> None:
     for user in range(first, last):
         start, stop = indptr[user], indptr[user + 1]
         shuffled = np.argsort(draws[start:stop], kind="mergesort") + start

@@ -38,9 +38,6 @@ class Corpus:
             self._recent = slices, {}
         return self._recent[1]
 
-    def release(self) -> None:
-        self._recent = (), {}
-
 
 class Training:
     def __init__(self, corpus: Corpus, slices: tuple[int, ...]) -> None:
@@ -107,6 +104,9 @@ class Training:
 
     def remember(self, model: "Model", scorer: Scorer) -> None:
         self.kept(repr(model), lambda: scorer)
+
+    def forget(self, model: "Model") -> None:
+        self._corpus.fits.pop((repr(model), self.slices), None)
 
     def standardised(self) -> tuple[np.ndarray, float, float]:
         """The ratings with mean 0 and deviation 1, so that a penalty means the same on any scale; and both."""

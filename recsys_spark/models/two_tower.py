@@ -22,7 +22,9 @@ class TwoTower(Network):
     cost = 66
     space = {"learning_rate": (0.0003, 0.001, 0.003), "rare_genre_weight": (0.0, 0.25, 0.5)}
 
-    layers: tuple[PositiveInt, ...] = setting((256, 128, 32), "Widths of each tower; the last is its output.", min_length=1)
+    layers: tuple[PositiveInt, ...] = setting(
+        (256, 128, 32), "Widths of each tower; the last is its output.", min_length=1
+    )
     rare_genre_weight: float = setting(
         0.0, "A row weighs its rarest genre's frequency to the minus this power; 0 weighs all alike.", ge=0, le=1
     )

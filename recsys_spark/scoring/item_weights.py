@@ -1,14 +1,13 @@
 """Item-to-item weights: a user's score for an item is the weighted sum over their history."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 from numba import njit
 
-from recsys_spark.data.items import Items
 from recsys_spark.scoring import topn
-from recsys_spark.scoring.scorer import Batch, Ranked, Refresh, Scorer, moved
+from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
 from recsys_spark.scoring.weighting import Weighting
 from recsys_spark.threads import thread_map
 
@@ -47,7 +46,9 @@ class ItemWeights(Scorer):
             _keep_largest(dense[start : start + 256], targets[start : start + 256])
 
         thread_map(choose, range(0, len(head), 256))
-        return cls(places_of(head, n_items), targets, np.take_along_axis(dense, targets, axis=1).astype(np.float32), weighting)
+        return cls(
+            places_of(head, n_items), targets, np.take_along_axis(dense, targets, axis=1).astype(np.float32), weighting
+        )
 
     def _history(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         users = batch.users

@@ -1,7 +1,7 @@
 """A trained network in NumPy. It scores every item where that is cheap, and a shortlist where it is not."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -10,7 +10,7 @@ from scipy import linalg
 from recsys_spark.data.scale import Scale
 from recsys_spark.scoring import topn
 from recsys_spark.scoring.scorer import Batch, Ranked, Scorer, pairs_of, spread
-from recsys_spark.scoring.vectors import Encoded, Vectors
+from recsys_spark.scoring.vectors import Vectors
 from recsys_spark.threads import thread_map
 
 BLOCK = 384  # pairs a matrix product. Always full, so that a pair's score does not depend on its neighbours.
@@ -126,7 +126,9 @@ class Mlp(Vectors):
         users = self._users(batch)
         if self.shortlist:
             assert self.anchors is not None and self.sketch is not None
-            on_anchors = self._grid(users, np.arange(len(self.anchors), dtype=np.int32), (self.anchors, self.anchor_terms))
+            on_anchors = self._grid(
+                users, np.arange(len(self.anchors), dtype=np.int32), (self.anchors, self.anchor_terms)
+            )
             index = self._index(batch.allowed, self.sketch)
             candidates = topn.of_vectors(batch, on_anchors, index, max(self.shortlist, 2 * n))[0]
             raw = spread(candidates, self._raw_where_known(users, *pairs_of(candidates)))

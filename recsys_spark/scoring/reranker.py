@@ -122,7 +122,9 @@ class Reranker(Scorer):
             for source, (_, best) in zip(self.sources, lists, strict=True)
         ]
         explains = [type(source).because is not Scorer.because for source in self.sources]
-        chosen = np.argmin([np.nan_to_num(rank) + (0 if can else 1e9) for rank, can in zip(ranks, explains, strict=True)], 0)
+        chosen = np.argmin(
+            [np.nan_to_num(rank) + (0 if can else 1e9) for rank, can in zip(ranks, explains, strict=True)], 0
+        )
         out = np.full(items.shape, -1, np.int32)
         for at, source in enumerate(self.sources):
             if explains[at]:

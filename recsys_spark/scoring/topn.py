@@ -176,7 +176,12 @@ def _tiles(
 
 @njit(cache=True, nogil=True)
 def _scan(
-    items: np.ndarray, scores: np.ndarray, barred: tuple, candidates: np.ndarray, values: np.ndarray, allowed: np.ndarray
+    items: np.ndarray,
+    scores: np.ndarray,
+    barred: tuple,
+    candidates: np.ndarray,
+    values: np.ndarray,
+    allowed: np.ndarray,
 ) -> None:
     for user in range(len(values)):
         row = min(user, len(candidates) - 1)

@@ -61,7 +61,9 @@ class Towers(Vectors):
 
     def from_features(self, features: np.ndarray) -> Encoded:
         half = (self.scale.high - self.scale.low) / 2  # the dot product runs from -1 to 1
-        return Encoded(_tower(features, self.user_tower) * np.float32(half), np.full(len(features), self.scale.low + half))
+        return Encoded(
+            _tower(features, self.user_tower) * np.float32(half), np.full(len(features), self.scale.low + half)
+        )
 
     def encode(self, batch: Batch) -> Encoded:
         if "tastes" in batch.learned:

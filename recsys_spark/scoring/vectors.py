@@ -65,7 +65,9 @@ class Vectors(Scorer):
         if "_basis" not in self.__dict__:
             self.__dict__["_basis"] = np.ascontiguousarray(self.basis(), np.float32)
         history = encoded.history
-        return _largest_terms(history.indptr, history.items, encoded.shares, self.__dict__["_basis"], self.vectors, items)
+        return _largest_terms(
+            history.indptr, history.items, encoded.shares, self.__dict__["_basis"], self.vectors, items
+        )
 
 
 def _served(vectors: np.ndarray, served: np.ndarray) -> np.ndarray:
@@ -167,7 +169,9 @@ class BiasedFactors(RatingVectors):
     def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
         start = np.zeros((len(history), x.shape[1]), np.float32)
         rows, steps = (history.indptr, history.items), 2 * least_squares.EXACT_STEPS
-        return biased_step(rows, targets, x, self.regularization, self.power, self.bias_scale, start, steps, self.spread)
+        return biased_step(
+            rows, targets, x, self.regularization, self.power, self.bias_scale, start, steps, self.spread
+        )
 
 
 def biased_step(
@@ -225,7 +229,12 @@ class NonNegativeFactors(Vectors):
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _largest_terms(
-    indptr: np.ndarray, history: np.ndarray, shares: np.ndarray, basis: np.ndarray, vectors: np.ndarray, items: np.ndarray
+    indptr: np.ndarray,
+    history: np.ndarray,
+    shares: np.ndarray,
+    basis: np.ndarray,
+    vectors: np.ndarray,
+    items: np.ndarray,
 ) -> np.ndarray:
     out = np.full(items.shape, -1, np.int32)
     best = np.empty(items.shape[1], np.float32)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from recsys_spark.schema import USER_ID
-from recsys_spark.store.output import FORMAT_VERSION, Output, read_versioned
+from recsys_spark.store.output import FORMAT_VERSION, Manifest, Output, read_versioned
+from recsys_spark.store.storage import Location
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -17,6 +18,12 @@ class Erased:
     salt: str
     hashes: list[str]
 
+    def hash_of(self, user: str) -> str:
+        return hashlib.sha256((self.salt + user).encode()).hexdigest()
+
+    def holds(self, user: str) -> bool:
+        return self.hash_of(user) in self.hashes
+
     def without(self, table: "DataFrame") -> "DataFrame":
         from pyspark.sql import functions as F
 
@@ -26,8 +33,12 @@ class Erased:
         return table.where(~hashed.isin(self.hashes))
 
 
+def _file(output: Output) -> Location:
+    return output.root / "state" / "erased.json"
+
+
 def erased(output: Output) -> Erased:
-    file = output.root / "state" / "erased.json"
+    file = _file(output)
     content = read_versioned(file) if file.exists() else {"salt": secrets.token_hex(16), "hashes": []}
     return Erased(content["salt"], content["hashes"])
 
@@ -35,6 +46,15 @@ def erased(output: Output) -> Erased:
 def record(output: Output, user_ids: list[str]) -> None:
     with output.locked():
         known = erased(output)
-        added = {hashlib.sha256((known.salt + user).encode()).hexdigest() for user in user_ids}
-        content = {"format_version": FORMAT_VERSION, "salt": known.salt, "hashes": sorted({*known.hashes, *added})}
-        (output.root / "state" / "erased.json").write_json(content)
+        hashes = sorted({*known.hashes, *map(known.hash_of, user_ids)})
+        _file(output).write_json({"format_version": FORMAT_VERSION, "salt": known.salt, "hashes": hashes})
+
+
+def is_clean(output: Output, data: Manifest) -> bool:
+    """Whether a dataset, given its manifest, was made without every user erased so far."""
+    return data["erased_users"] >= len(erased(output).hashes)
+
+
+def latest(output: Output) -> float:
+    """When a user was last erased; 0 if none was."""
+    return _file(output).modified() if _file(output).exists() else 0

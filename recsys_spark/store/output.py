@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -70,6 +70,20 @@ class Output:
         (place / _OURS).write_text("")
         return place
 
+    @contextmanager
+    def attempt(self, kind: str) -> Iterator[Location]:
+        """A new folder, which is removed if it is left unfinished."""
+        place = self.begin(kind)
+        try:
+            yield place
+        finally:
+            with suppress(Exception):  # then retention removes it
+                if not (place / "manifest.json").exists():
+                    self.delete(place)
+
+    def scratch(self) -> AbstractContextManager[Location]:
+        return self.attempt("scratch")
+
     def ours(self, kind: str) -> list[Location]:
         """Finished or not, the newest first."""
         places = reversed((self.root / kind).children())
@@ -108,5 +122,5 @@ class Output:
             if child.name != _OURS:
                 child.delete()
         place.delete()
-        for what in ("used", "published", "withdrawn"):
+        for what in ("used", "withdrawn"):
             self.mark(what, place.name).delete()

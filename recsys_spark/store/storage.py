@@ -21,6 +21,8 @@ from urllib.parse import unquote, urlparse
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recsys_spark.errors import redact
+
 
 @dataclass(frozen=True)
 class Location:
@@ -251,9 +253,3 @@ def locate(path: str) -> Location:
         if system.getUri().getScheme() != "file":
             return HadoopLocation(system.makeQualified(target).toString())
     return Location(os.path.abspath(os.path.expanduser(path)))
-
-
-def redact(text: str) -> str:
-    """Without the passwords and query strings of any URI in it."""
-    text = re.sub(r"(://)[^\s/:@]*:[^\s@]*@", r"\1***@", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s\"']*=[^\s\"']*", r"\1?***", text)

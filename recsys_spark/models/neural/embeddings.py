@@ -32,7 +32,9 @@ class _EmbeddingLearner(Learner):
         )
         sides = [keras.Input((model.factors,)) for _ in range(2)]
         product = keras.layers.Multiply()(sides)
-        x = self.hidden(product if joined == "multiplied" else keras.layers.Concatenate()(sides), model.layers, "hidden")
+        x = self.hidden(
+            product if joined == "multiplied" else keras.layers.Concatenate()(sides), model.layers, "hidden"
+        )
         x = self.dense(1, "output", bias_initializer=keras.initializers.Constant(start))(x)
         if joined == "both":
             x = keras.layers.Add()([x, self.dense(1, "skip", use_bias=False, kernel_initializer="ones")(product)])
@@ -63,7 +65,9 @@ class _EmbeddingLearner(Learner):
         )
         cheap = scorer.flops() * len(users) * float(data.known.sum()) <= EXACT_FLOPS
         size = model.shortlist if model.shortlist is not None else 0 if cheap else SHORTLIST
-        return scorer.with_shortlist(size, users[data.random().permutation(len(users))[:SKETCH_USERS]]) if size else scorer
+        return (
+            scorer.with_shortlist(size, users[data.random().permutation(len(users))[:SKETCH_USERS]]) if size else scorer
+        )
 
 
 class RatingLearner(_EmbeddingLearner):

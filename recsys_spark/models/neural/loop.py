@@ -101,7 +101,10 @@ class Learner:
 
         def learn(left: Any, right: Any, targets: Any, weights: Any) -> Any:
             touched = [tf.unique(side) for side in (left, right)] if tables else []
-            sides = [tf.gather(table, side) for table, side in zip(tables, (left, right), strict=False)] or [left, right]
+            sides = [tf.gather(table, side) for table, side in zip(tables, (left, right), strict=False)] or [
+                left,
+                right,
+            ]
             with tf.GradientTape() as tape:
                 tape.watch(sides[: len(tables)])
                 outputs = self.head(sides, training=True)[:, 0]
@@ -114,7 +117,9 @@ class Learner:
                     var=variable.handle, m=first.handle, v=second.handle, beta1_power=0.0, beta2_power=0.0, lr=rate,
                     beta1=0.9, beta2=0.999, epsilon=1e-7, grad=slope,
                 )  # fmt: skip
-            for table, square, side, slope, (rows, where) in zip(tables, squares, sides, side_slopes, touched, strict=False):
+            for table, square, side, slope, (rows, where) in zip(
+                tables, squares, sides, side_slopes, touched, strict=False
+            ):
                 slope = tf.math.unsorted_segment_sum(slope + settings.l2 * (side - self.centre), where, tf.size(rows))
                 tf.raw_ops.ResourceSparseApplyAdagrad(
                     var=table.handle, accum=square.handle, lr=settings.embedding_rate, grad=slope, indices=rows
@@ -122,7 +127,10 @@ class Learner:
             return self._totals(targets, outputs, weights)
 
         def measure(left: Any, right: Any, targets: Any, weights: Any) -> Any:
-            sides = [tf.gather(table, side) for table, side in zip(tables, (left, right), strict=False)] or [left, right]
+            sides = [tf.gather(table, side) for table, side in zip(tables, (left, right), strict=False)] or [
+                left,
+                right,
+            ]
             return self._totals(targets, self.head(sides, training=False)[:, 0], weights)
 
         sides = [tf.TensorSpec([None], tf.int32) if tables else tf.TensorSpec(each.shape) for each in self.head.inputs]

@@ -2,16 +2,22 @@
 
 import io
 import warnings
-from collections.abc import Generator
-from contextlib import redirect_stdout
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Petastorm warns of its own use of pyarrow, and prints to standard output."""
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        yield
+
+
 def row_groups(files: list[Path], seed: int) -> Generator[Any, None, None]:
     """Every row once, shuffled across and within row groups. Close the generator: an open reader can hang."""
-    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
+    with _quietly():
         from petastorm import make_batch_reader
 
         reader = make_batch_reader(
@@ -22,11 +28,14 @@ def row_groups(files: list[Path], seed: int) -> Generator[Any, None, None]:
             seed=seed % (2**31 - 1) + 1,  # 0 would mean no seed
             num_epochs=1,
         )
-    with reader:
+    try:
         while True:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with _quietly():
                 group = next(reader, None)
             if group is None:
                 return
             yield group
+    finally:
+        with _quietly():
+            reader.stop()
+            reader.join()

@@ -1,0 +1,7 @@
+"""`spark-submit jobs/predict.py ...` is `recsys predict ...`."""
+
+import sys
+
+from recsys_spark.cli import main
+
+sys.exit(main(["predict", *sys.argv[1:]]))

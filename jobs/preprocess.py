@@ -1,0 +1,7 @@
+"""`spark-submit jobs/preprocess.py ...` is `recsys preprocess ...`."""
+
+import sys
+
+from recsys_spark.cli import main
+
+sys.exit(main(["preprocess", *sys.argv[1:]]))

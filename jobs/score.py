@@ -1,0 +1,7 @@
+"""`spark-submit jobs/score.py ...` is `recsys score ...`."""
+
+import sys
+
+from recsys_spark.cli import main
+
+sys.exit(main(["score", *sys.argv[1:]]))

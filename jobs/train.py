@@ -1,0 +1,7 @@
+"""`spark-submit jobs/train.py ...` is `recsys train ...`."""
+
+import sys
+
+from recsys_spark.cli import main
+
+sys.exit(main(["train", *sys.argv[1:]]))

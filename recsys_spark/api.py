@@ -1,0 +1,114 @@
+"""The Python interface: DataFrames in and out, on your own Spark session, which is neither reconfigured nor stopped."""
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark import config, schema
+from recsys_spark.data import prepare, stage
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.layout import PAIRS
+from recsys_spark.data.read import Source
+from recsys_spark.errors import InputError
+from recsys_spark.evaluation import selection
+from recsys_spark.models.base import Model
+from recsys_spark.models.registry import register
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.night import Night
+from recsys_spark.section import setting
+from recsys_spark.store import models as saved
+from recsys_spark.store.models import Models
+from recsys_spark.store.output import Output
+
+__all__ = ["InputError", "Model", "Recommender", "Training", "fit", "load", "register", "setting"]
+
+
+class Recommender:
+    """Fitted models, and the ratings that they score from. Make one with `fit` or `load`."""
+
+    def __init__(
+        self, spark: SparkSession, values: dict[str, Any], output: Output, models: Models, dataset: Dataset
+    ) -> None:
+        self._spark, self._values, self._output, self._models, self._dataset = spark, values, output, models, dataset
+
+    @property
+    def champion(self) -> str:
+        return self._models.champion
+
+    @property
+    def models(self) -> list[str]:
+        """The best on validation first."""
+        return list(self._models.names)
+
+    def _night(self, **changes: Any) -> Night:
+        # The DataFrames are lazy, so what they read stays until retention clears the scratch folder.
+        settings = config.build(self._values | changes)
+        return Night(self._spark, settings, self._dataset, self._models, self._output.begin("scratch"))
+
+    def with_ratings(self, ratings: DataFrame, items: DataFrame | None = None) -> "Recommender":
+        """The same models, scoring from these ratings. New users and rows count without a refit."""
+        settings = config.build(self._values)
+        inputs = prepare.sources(settings, ratings, items)
+        dataset = prepare.prepare(self._spark, settings, self._output, inputs, split_it=False)
+        return Recommender(self._spark, self._values, self._output, self._models, dataset)
+
+    def recommend(self, n: int = 10, model: str | None = None) -> DataFrame:
+        """`user_id, rank, item_id, score, source, because_item_id, title, genres` for every user."""
+        name = model or self.champion
+        night = self._night(top_n=n, models=[name], champion=name)
+        return night.flattened(night.lists()).drop(schema.MODEL)
+
+    def predict(self, pairs: DataFrame, model: str | None = None) -> DataFrame:
+        """`user_id, item_id, prediction`, by `model` or by the one with the lowest validation RMSE."""
+        staged = stage.id_table(self._spark, Source.of(pairs, PAIRS), self._output.begin("scratch") / "pairs")
+        return self._night().predictions(staged, model).select(schema.USER_ID, schema.ITEM_ID, schema.PREDICTION)
+
+    def similar_items(self, n: int = 10, model: str | None = None) -> DataFrame:
+        """`item_id, rank, similar_item_id, score, source`; the score is a cosine."""
+        return self._night(top_n=n).similar_items(model and self._models.require(model))
+
+    def popular_items(self, n: int = 10) -> DataFrame:
+        """`rank, item_id, bayesian_average, rating_count, title, genres`: the list for a user with no rows."""
+        return self._night(top_n=n).popular_items().orderBy(F.col(schema.RANK))
+
+    def metrics(self) -> DataFrame:
+        """`model, split, metric, k, value, low, high`, on the validation and the test rows."""
+        return self._night().metrics([])
+
+
+def fit(
+    ratings: DataFrame,
+    items: DataFrame | None = None,
+    *,
+    models: Sequence[str] = (),
+    output: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Recommender:
+    """Train, evaluate, choose the champion and refit on all the ratings.
+
+    `settings` takes the names of `--set`, such as `{"als.factors": 128}`. Datasets and models are kept under `output`;
+    without it, in a temporary folder that lasts as long as the process, which only a local session can use.
+    """
+    spark = ratings.sparkSession
+    if output is None:
+        if not spark.sparkContext.master.startswith("local"):
+            raise InputError("on a cluster, pass output=: a folder that the executors can reach")
+        output = tempfile.mkdtemp(prefix="recsys-")
+        atexit.register(shutil.rmtree, output, ignore_errors=True)
+        output = f"file://{output}"
+    values = config.flatten(settings or {}) | ({"models": models} if models else {})
+    built, store = config.build(values), Output(output)
+    dataset = prepare.prepare(spark, built, store, prepare.sources(built, ratings, items))
+    return Recommender(spark, values, store, selection.train(spark, built, store, dataset), dataset)
+
+
+def load(spark: SparkSession, output: str, settings: Mapping[str, Any] | None = None) -> Recommender:
+    """The newest accepted models under `output`, with the ratings that they were trained on."""
+    values, store = config.flatten(settings or {}), Output(output)
+    models = saved.required(store, config.build(values).as_of)
+    return Recommender(spark, values, store, models, Dataset(store.open("datasets", models.manifest["dataset"])))

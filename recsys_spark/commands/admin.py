@@ -1,0 +1,62 @@
+"""Looking after an output folder."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from recsys_spark import config
+from recsys_spark.errors import InputError
+from recsys_spark.store import publish
+from recsys_spark.store.output import Output
+from recsys_spark.terminal import print_table
+
+
+def runs(args: Namespace, values: dict[str, Any]) -> None:
+    output = Output(config.build(values).output)
+    if not output.root.exists():
+        raise InputError(f"{output.root}: no such folder; pass --output DIR")
+    current = output.current()
+    rows = [
+        {
+            "run_id": run.id,
+            "state": publish.state_of(output, run, current),
+            "champion": run.manifest["champion"],
+            "split": run.manifest["split"],
+            "validation_ndcg@10": (run.manifest["quality"] or {}).get("value"),
+            "input_rows": run.manifest["data"]["counts"]["input_rows"],
+            **run.manifest["lists"],
+        }
+        for run in output.finished("runs")
+    ]
+    if args.json:
+        print(json.dumps(rows, indent=1))
+    elif rows:
+        print_table(list(rows[0]), (list(row.values()) for row in rows))
+    else:
+        print(f"{output.root} has no runs")
+
+
+def rollback(args: Namespace, values: dict[str, Any]) -> None:
+    built = config.build(values)
+    run = publish.rollback(Output(built.output), args.run_id, built.rules.block, built.store.catalog_schema)
+    print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
+
+
+def settings(args: Namespace, values: dict[str, Any]) -> None:
+    """This is docs/settings.md."""
+    print(
+        "# Settings\n\nSet any of these with `--set name=value`, or in a TOML file given to `--config`, where `als.factors`"
+    )
+    print(
+        "is `factors` under `[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate"
+    )
+    print('a list and nothing after the `=` unsets a value. "Searched" marks a setting that training chooses on')
+    print("validation rows unless you set it. `recsys settings` prints this page.")
+    section = None
+    for name, field in config.declared():
+        if name.rpartition(".")[0] != section:
+            section = name.rpartition(".")[0]
+            print(f"\n## {section or 'General'}\n\n| Setting | Default | Meaning |\n|---|---|---|")
+        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        shown = "" if default in (None, "") else f"`{str(default).lower()}`"
+        print(f"| `{name}` | {shown} | {field.description} |")

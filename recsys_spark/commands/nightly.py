@@ -1,0 +1,137 @@
+"""The commands that run the main job, or a part of it."""
+
+import shlex
+import shutil
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from recsys_spark import config, pipeline, schema, session
+from recsys_spark.config import Settings
+from recsys_spark.data import prepare, stage
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.layout import PAIRS
+from recsys_spark.data.prepare import Inputs
+from recsys_spark.data.read import Source
+from recsys_spark.errors import InputError, NotPublished, redact
+from recsys_spark.report.tables import comparison
+from recsys_spark.scoring.night import Night
+from recsys_spark.store import erasure, status
+from recsys_spark.store import models as saved
+from recsys_spark.store.models import Models
+from recsys_spark.store.output import Folder, Output
+from recsys_spark.store.storage import locate
+from recsys_spark.terminal import plain, print_table
+
+Job = tuple[SparkSession, Settings, Output, Inputs]
+
+
+@contextmanager
+def _attempt(args: Namespace, values: dict[str, Any]) -> Iterator[tuple[Job, dict[str, Any]]]:
+    if not values.keys() & {"ratings", "output"}:  # say what to pass, without leaving a folder behind
+        prepare.sources(config.build(values))
+    with session.if_submitted():  # only a session knows which file system a bare path is on
+        output = Output(str(values.get("output", Settings.model_fields["output"].default)))
+        with status.recorded(output, args.command) as record:
+            settings = config.build(values)
+            inputs = prepare.sources(settings)
+            if args.command == "score":
+                saved.required(output, settings.as_of)
+            with session.running() as spark:
+                yield (spark, settings, output, inputs), record
+
+
+def preprocess(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, _):
+        dataset = prepare.prepare(*job)
+    print("{rows:,} rows, {users:,} users and {items:,} items".format(**dataset.counts), f"in {dataset.place}")
+
+
+def train(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, _):
+        models = pipeline.train(*job)
+    _print_comparison(models)
+    print(f"Saved in {models.place}\nNext: recsys score, with the same input and output")
+
+
+def run(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, record):
+        finished = pipeline.run(*job)
+        _print_comparison(Models(job[2].open("models", finished.manifest["models"])))
+        _conclude(finished, job[1], record)
+
+
+def score(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, record):
+        _conclude(pipeline.score(*job), job[1], record)
+
+
+def erase(args: Namespace, values: dict[str, Any]) -> None:
+    if not args.user:
+        raise InputError("name the users to erase: --user ID or --user ID,ID")
+    with _attempt(args, values | {"score.users_file": None}) as (job, record):
+        erasure.record(job[2], args.user.split(","))
+        _conclude(pipeline.run(*job), job[1], record)
+    print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
+
+
+def predict(args: Namespace, values: dict[str, Any]) -> None:
+    settings = config.build(values)
+    with session.if_submitted():
+        output, target = Output(settings.output), locate(args.to or "predictions.parquet")
+        models, pairs = (
+            saved.required(output, settings.as_of),
+            Source.of(args.pairs, PAIRS, None, settings.data.encoding),
+        )
+        inputs = prepare.sources(settings) if settings.ratings else None
+        if target.is_folder() or any(target in each.files for each in (pairs, *(inputs or ())) if each):
+            raise InputError(f"--to {target} is a folder or one of the inputs; name another file")
+        with session.running() as spark, output.scratch() as scratch:
+            if inputs:
+                dataset = prepare.prepare(spark, settings, output, inputs, split_it=False)
+            else:
+                dataset = Dataset(output.open("datasets", models.manifest["dataset"]))
+            night = Night(spark, settings, dataset, models, scratch)
+            table = night.predictions(stage.id_table(spark, pairs, scratch / "pairs"), args.model)
+            ordered = table.repartition(1).sortWithinPartitions("row")
+            ordered.select(schema.USER_ID, schema.ITEM_ID, schema.PREDICTION).write.parquet((scratch / "done").uri)
+            with (scratch / "done").files()[0].open() as part, target.replacing() as draft:
+                with open(draft, "wb") as file:
+                    shutil.copyfileobj(part, file)
+                count = pq.read_metadata(draft).num_rows
+    print(f"{count:,} predictions in {target}")
+
+
+def _print_comparison(models: Models) -> None:
+    manifest = models.manifest
+    if manifest["metrics"]:
+        title = f"On the test rows of the `{manifest['data']['split']}` split:"
+        print_table(*comparison(manifest["metrics"], "test"), title=title)
+    print(f"Champion: {models.champion} ({manifest['champion_reason']})")
+
+
+def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> None:
+    manifest, record["run_id"] = finished.manifest, finished.id
+    failed = "".join(f"\n  {check['name']}: {check['detail']}" for check in manifest["checks"] if not check["passed"])
+    if manifest["verdict"] == "refused":
+        forceable = all(check["forceable"] for check in manifest["checks"] if not check["passed"])
+        raise NotPublished(
+            f"run {finished.id} was not published, and what was published stays:{failed}\n"
+            f"See {finished.place / 'report.html'}" + ("; --force publishes all the same" if forceable else "")
+        )
+    lists = f"{manifest['lists']['lists']:,} lists by {manifest['champion']}"
+    print(
+        f"Published {lists}" if manifest["verdict"] == "passed" else f"Wrote {lists} for the given users; not published"
+    )
+    if failed:
+        print(f"--force overrode:{failed}")
+    print(f"  tables  {finished.place}\n  report  {finished.place / 'report.html'}")
+    if manifest["verdict"] == "passed":
+        with (finished.place / "recommendations").files()[0].fetched() as path:
+            users = next(pq.ParquetFile(path).iter_batches(1, columns=[schema.USER_ID]), None)
+        user = shlex.quote(str(users[0][0].as_py())) if users else "ID"
+        print(plain(f"Next: recsys recommend --user {user} --output {shlex.quote(redact(settings.output))}"))

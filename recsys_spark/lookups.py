@@ -1,0 +1,169 @@
+"""Answers about one user or item, from the published run's models and data. Nothing here starts Spark."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_spark import schema
+from recsys_spark.config import Rules
+from recsys_spark.data.dataset import Dataset, positions, with_id
+from recsys_spark.data.histories import Histories
+from recsys_spark.errors import InputError
+from recsys_spark.schema import EXCLUDED, ITEM_ID, USER_ID
+from recsys_spark.scoring.engine import Engine, learned_column
+from recsys_spark.scoring.lists import LAST_RESORT, Lists
+from recsys_spark.scoring.similar import Neighbours
+from recsys_spark.scoring.towers import Towers
+from recsys_spark.store import erasure
+from recsys_spark.store import models as saved
+from recsys_spark.store.models import Models
+from recsys_spark.store.output import Output
+
+TASTE_ROWS = 10  # a stated taste counts as this many ratings
+
+
+@dataclass(frozen=True)
+class Answer:
+    rows: list[dict[str, Any]]
+    note: str | None = None
+
+
+class Lookups:
+    def __init__(self, output: Output, model: str | None = None) -> None:
+        """The published run answers; before there is one, or for a model that it lacks, the newest accepted models."""
+        self.output, self.run = output, output.current()
+        published = Models(output.open("models", self.run.manifest["models"])) if self.run else None
+        self.models = (
+            published if published and model in (None, LAST_RESORT, *published.names) else saved.required(output)
+        )
+        self.dataset = Dataset(output.open("datasets", (self.run or self.models).manifest["dataset"]))
+        self.model = model and self.models.require(model)
+        self.champion: str = (self.run or self.models).manifest["champion"]
+        self.settings = self.run.manifest["settings"] if self.run else {"rules": {}, "score": {}}
+
+    @cached_property
+    def items(self) -> Any:
+        return self.dataset.items()
+
+    @cached_property
+    def engine(self) -> Engine:
+        allowed = np.ones(len(self.items), bool)
+        if self.run:
+            allowed[(self.run.place / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
+        scorers = self.models.for_tonight(self.dataset, self.items)
+        return Engine.of(scorers, self.dataset, self.items, Rules(**self.settings["rules"]), allowed)
+
+    def _described(self, item: int) -> dict[str, Any]:
+        return {
+            name: self.dataset.catalogue[name][int(item)].as_py() for name in (ITEM_ID, schema.TITLE, schema.GENRES)
+        }
+
+    def _indices(self, ids: list[str]) -> np.ndarray:
+        found = positions(pa.array(ids, pa.string()), self.dataset.catalogue[ITEM_ID])
+        if (found < 0).any():
+            raise InputError(f'there is no item "{ids[found.argmin()]}"')
+        return found
+
+    def _row(self, user: str) -> pa.Table:
+        table = (self.dataset.place / "users").read_table(filters=with_id(USER_ID, user))
+        return table.slice(0, 0) if erasure.erased(self.output).holds(user) else table
+
+    def _answer(self, lists: Lists, note: str | None = None) -> Answer:
+        rows = []
+        for place in np.flatnonzero(lists.items[0] >= 0):
+            reason = self._described(lists.because[0, place]) if lists.because[0, place] >= 0 else {}
+            rows.append(
+                {schema.RANK: int(place) + 1}
+                | self._described(lists.items[0, place])
+                | {
+                    schema.SCORE: float(lists.scores[0, place]),
+                    schema.SOURCE: self.engine.lister.sources[lists.sources[0, place]],
+                }
+                | {schema.BECAUSE: reason.get(ITEM_ID), "because_title": reason.get(schema.TITLE)}
+            )
+        return Answer(rows, note)
+
+    def for_user(self, user: str, n: int) -> Answer:
+        row = self._row(user)
+        if not len(row):
+            return self._answer(
+                self.engine.for_a_stranger(n), f'user "{user}" is unknown, so these are the popular items'
+            )
+        sides = {learned_column(key): (self.models.place / "users" / key, "vector") for key in self.engine.widths}
+        if self.run and (self.run.place / "exclusions").exists():
+            sides[EXCLUDED] = self.run.place / "exclusions", EXCLUDED
+        for name, (place, column) in sides.items():
+            found = place.read_table(filters=with_id(USER_ID, user))[column]
+            row = row.append_column(name, found if len(found) else pa.nulls(1, found.type))
+        return self._answer(
+            self.engine.lister.lists(self.model or self.champion, self.engine.batch(row), n, explain=True)
+        )
+
+    def for_liked(self, ids: list[str], n: int) -> Answer:
+        items, scale = np.unique(self._indices(ids)), self.dataset.scale
+        user = Histories.of(np.array([0, len(items)]), items, scale.high if scale.rated else 1.0, self.items.now)
+        return self._answer(
+            self.engine.lister.lists(self.model or self.champion, self.engine.visitor(user), n, explain=True)
+        )
+
+    def for_profile(self, tastes: dict[str, float], n: int) -> Answer:
+        content, scale = self.items.content, self.dataset.scale
+        genres = {name.casefold(): name for name in content.genre_names}
+        for name, rating in tastes.items():
+            if name.casefold() not in genres:
+                raise InputError(
+                    f'there is no genre "{name}"; there are: {", ".join(content.genre_names[:40]) or "none"}'
+                )
+            if scale.rated and not scale.low <= rating <= scale.high:
+                raise InputError(f"{name}={rating:g} is outside the ratings' scale of {scale.low:g} to {scale.high:g}")
+        tastes = {genres[name.casefold()]: rating for name, rating in tastes.items()}
+        batch, towers = self.engine.visitor(), self.engine.lister.scorers.get("two_tower")
+        if isinstance(towers, Towers):
+            # A genre that is not named counts as one that the user is lukewarm about.
+            ratings = np.array([tastes.get(name, (scale.low + scale.high) / 2) for name in towers.features.genres])
+            ratings = np.append(ratings, (ratings.mean() + np.mean(list(tastes.values()))) / 2)
+            batch.learned["tastes"] = TASTE_ROWS * np.array([[ratings, np.ones_like(ratings)]])
+            return self._answer(self.engine.lister.lists("two_tower", batch, n))
+        liked = tuple(name for name, rating in tastes.items() if scale.liked(rating))
+        flags = content.genre_flags(liked or tuple(tastes)).any(axis=1)
+        batch = replace(batch, allowed=batch.allowed & (flags if liked else ~flags))
+        where = f"within {', '.join(liked)}" if liked else f"outside {', '.join(tastes)}"
+        return self._answer(
+            self.engine.lister.lists(LAST_RESORT, batch, n), f"two_tower was not trained, so this is popularity {where}"
+        )
+
+    def similar(self, item: str, n: int) -> Answer:
+        own, limit = self._indices([item]), self.settings["score"].get("similar_candidates", len(self.items))
+        near = Neighbours.among(
+            self.engine.lister.scorers, self.items, self.dataset.scale, self.engine.allowed, limit, self.model
+        )
+        (items,), (cosines,), (space,) = near.of(own, n)
+        rows = [
+            {schema.RANK: rank}
+            | self._described(other)
+            | {"distance": float(2 - 2 * cosine), schema.SOURCE: near.names[space]}
+            for rank, (other, cosine) in enumerate(zip(items, cosines, strict=True), 1)
+            if other >= 0
+        ]
+        title = self._described(own[0])[schema.TITLE] or item
+        return Answer(
+            rows, f"similar to {title}" if rows else f"no model has a vector for {title}, and it has no genres"
+        )
+
+    def history(self, user: str, n: int | None) -> Answer:
+        rows = Histories.from_arrow(self._row(user))
+        if not len(rows):
+            raise InputError(f'there is no user "{user}"')
+        times = [datetime.fromtimestamp(time, UTC).isoformat() if self.dataset.timed else None for time in rows.times]
+        return Answer(
+            [
+                self._described(rows.items[at])
+                | {schema.RATING: float(f"{rows.values[at]:.7g}"), schema.TIMESTAMP: times[at]}
+                for at in np.lexsort((-rows.values, -rows.times))[:n]
+            ],
+            f"{len(rows.items):,} rows, the latest first",
+        )

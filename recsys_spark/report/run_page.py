@@ -1,0 +1,211 @@
+"""A run's report. It first answers: should I trust tonight's lists?"""
+
+from datetime import datetime
+
+import numpy as np
+import pyarrow.compute as pc
+
+from recsys_spark import schema
+from recsys_spark.data.dataset import Dataset, positions
+from recsys_spark.report import page, plots, sections
+from recsys_spark.report.page import Section, Table, Verdict
+from recsys_spark.report.tables import LABELS, by_model, comparison
+from recsys_spark.schema import ITEM_ID, RANK, TITLE, USER_ID
+from recsys_spark.store.models import Models
+from recsys_spark.store.output import Folder, Manifest
+from recsys_spark.store.storage import Location
+
+SAMPLE_USERS, SAMPLE_ITEMS, SHOWN = 3, 4, 10
+_SPLITS = {
+    "random": "a random share of the rows",
+    "next": "each user's last few rows",
+    "time": "the latest stretch of time",
+}
+
+
+def render(run: Manifest, place: Location, dataset: Dataset, models: Models, published: Folder | None) -> str:
+    trained = models.manifest
+    parts = [
+        _trust(run, trained, published),
+        sections.data(dataset),
+        _ratings(trained),
+        _ranking(run, trained),
+        _users(place, dataset),
+        _similar(place, dataset),
+        _times(run, trained),
+    ]
+    return page.render(f"Run {run['run_id']}", parts, _verdict(run, trained))
+
+
+def _verdict(run: Manifest, trained: Manifest) -> Verdict:
+    champion, failed = run["champion"], [check for check in run["checks"] if not check["passed"]]
+    headline = {
+        "passed": "Published by force" if failed else f"Published: all {len(run['checks'])} checks passed",
+        "refused": f"Not published: {len(failed)} of {len(run['checks'])} checks failed",
+        "partial": "Lists for some users only: not published",
+    }[run["verdict"]]
+    reason = trained["champion_reason"] if champion == trained["champion"] else "named in the settings"
+    text = (
+        "".join(f"{check['name'].capitalize()}: {check['detail']}. " for check in failed)
+        + f"The champion is {champion}: {reason}."
+    )
+    tiles = {"Champion": champion, "Lists": f"{run['lists']['lists']:,}"}
+    ndcg = by_model(trained["metrics"], "test", "ndcg")
+    if champion in ndcg:
+        tiles["Test NDCG@10"] = f"{ndcg[champion]['value']:.3f}"
+        if rivals := [name for name in ndcg if name != champion]:
+            rival = max(rivals, key=lambda name: ndcg[name]["value"])
+            tiles[f"Best other: {rival}"] = f"{ndcg[rival]['value']:.3f}"
+            if ndcg[rival]["low"] > ndcg[champion]["high"]:
+                text += f" On the test rows, {rival} is clearly better."
+    tiles |= {
+        "Items listed": f"{run['lists']['listed_items']:,}",
+        "Fallback lists": f"{run['lists']['fallback_share']:.1%}",
+    }
+    return Verdict(run["verdict"] != "refused" and not failed, headline, text, tiles)
+
+
+def _trust(run: Manifest, trained: Manifest, published: Folder | None) -> Section:
+    rows = [[check["name"], "passed" if check["passed"] else "FAILED", check["detail"]] for check in run["checks"]]
+    tables = [Table((), rows, "Checks", ["bad" * (row[1] == "FAILED") for row in rows])]
+    if published:
+        figures = {
+            "Champion": lambda each: each["champion"],
+            "Models trained": lambda each: (
+                f"{datetime.strptime(each['models'][:13], '%Y%m%dT%H%M'):%Y-%m-%d %H:%M} UTC"
+            ),
+            "Input rows": lambda each: f"{each['data']['counts']['input_rows']:,}",
+            "Users": lambda each: f"{each['data']['counts']['users']:,}",
+            "Items": lambda each: f"{each['data']['counts']['items']:,}",
+            "Items listed": lambda each: f"{each['lists']['listed_items']:,}",
+            "Validation NDCG@10": lambda each: (each["quality"] or {}).get("value"),
+        }
+        changes = [[name, of(published.manifest), of(run)] for name, of in figures.items()]
+        tables.append(Table(["", "Last run", "Tonight"], changes, "What changed"))
+    if run["live"]:
+        live = [
+            [LABELS[key], row["value"], f"{row['low']:.4f} to {row['high']:.4f}"]
+            for row in run["live"]
+            if (key := (row["metric"], row["k"])) in LABELS
+        ]
+        tables.append(
+            Table(["", "Value", "95% interval"], live, "The last run's lists, against what users then picked")
+        )
+    text = f"Models are judged on {_SPLITS[run['split']]}, held out of training." + (
+        "" if published else " This is the first run."
+    )
+    return Section("Trust", text, sections.metric(trained["metrics"], "test", ("ndcg", 10), run["champion"]), tables)
+
+
+def _ratings(trained: Manifest) -> Section:
+    figures = []
+    for name, curve in trained["curves"].items():
+        epochs = list(range(1, len(curve) + 1))
+        losses = {
+            label: key for label, key in (("training", "loss"), ("validation", "validation_loss")) if key in curve[0]
+        }
+        series = {label: (epochs, [epoch[key] for epoch in curve]) for label, key in losses.items()}
+        figures.append(plots.lines(f"Training of {name}", series, "epoch", "loss"))
+    figures += sections.metric(trained["metrics"], "test", ("rmse", None))
+    if found := trained["diagnostics"].get("predictions"):
+        edges, heights = found["residuals"]
+        middles = ((np.array(edges[1:]) + edges[:-1]) / 2).tolist()
+        figures += [
+            plots.predicted_against_actual(
+                f"Predicted against actual, by {found['model']}", found["actual"], found["quantiles"]
+            ),
+            plots.columns(f"Residuals of {found['model']}", middles, heights, "predicted less actual", "test rows"),
+        ]
+    return Section("Training and rating error", "", figures)
+
+
+def _ranking(run: Manifest, trained: Manifest) -> Section:
+    header, rows = comparison(trained["metrics"], "test")
+    groups = trained["diagnostics"]["by_activity"]
+    by_activity = [[model, *(f"{group[model]:.4f}" for group in groups.values())] for model, *_ in rows]
+    marks = ["good" * (row[0] == run["champion"]) for row in rows]
+    tables = [Table(header, rows, "On the test rows", marks, True)] if rows else []
+    if groups:
+        tables.append(
+            Table(
+                ["Model", *(f"{name} rows" for name in groups)],
+                by_activity,
+                "NDCG@10 by how active the user is",
+                marks,
+                True,
+            )
+        )
+    text = (
+        "Likability is the mean held-out rating of the listed items that users did pick. Coverage is the share of the "
+        "catalogue in some judged user's list. Novelty is the mean rarity of a listed item, in bits."
+    )
+    return Section("Ranking", text, (), tables)
+
+
+def _name(dataset: Dataset, item: int) -> str:
+    return str(dataset.catalogue[TITLE][int(item)].as_py() or dataset.catalogue[ITEM_ID][int(item)].as_py())[:200]
+
+
+def _users(place: Location, dataset: Dataset) -> Section:
+    users = dataset.users(pc.field(schema.DRAW) < 10 * SAMPLE_USERS / dataset.counts["users"])
+    by_activity = np.argsort(users.counts, kind="stable")
+    users = users.take(np.unique(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(users)).astype(int)]))
+    ids = dataset.user_ids(users.user_idx)[USER_ID]
+    lists = (place / "recommendations").read_table(filters=pc.field(USER_ID).isin(ids.combine_chunks())).sort_by(RANK)
+    tables = []
+    for at, user in enumerate(ids.to_pylist()):
+        own, listed = users.take(np.array([at])), lists.filter(pc.equal(lists[USER_ID], ids[at])).slice(0, SHOWN)
+        if not len(listed):
+            continue
+        history = [
+            [_name(dataset, own.items[row]), float(own.values[row])]
+            for row in np.lexsort((-own.values, -own.times))[:SHOWN]
+        ]
+        items, reasons = (positions(listed[name], dataset.catalogue[ITEM_ID]) for name in (ITEM_ID, schema.BECAUSE))
+        rows = [
+            [_name(dataset, item), _name(dataset, reason) if reason >= 0 else f"({source})"]
+            for item, reason, source in zip(items, reasons, listed[schema.SOURCE].to_pylist(), strict=True)
+        ]
+        tables += [
+            Table(["Item", "Value"], history, f"User {user}: the latest of {len(own.items):,} rows"),
+            Table(["Item", "Because of"], rows, f"User {user}: tonight's list"),
+        ]
+    return Section("Sample users", "", (), tables)
+
+
+def _similar(place: Location, dataset: Dataset) -> Section:
+    items = dataset.items().most_rated(SAMPLE_ITEMS)
+    ids = dataset.catalogue[ITEM_ID].take(items).combine_chunks()
+    found = (
+        (place / "similar_items").read_table(filters=pc.field(ITEM_ID).isin(ids) & (pc.field(RANK) <= 5)).sort_by(RANK)
+    )
+    tables = []
+    for item, own in zip(items, ids, strict=True):
+        near = found.filter(pc.equal(found[ITEM_ID], own))
+        others = positions(near[schema.SIMILAR], dataset.catalogue[ITEM_ID])
+        rows = [
+            [_name(dataset, other), f"{score:.2f}"]
+            for other, score in zip(others, near[schema.SCORE].to_pylist(), strict=True)
+        ]
+        tables += [Table(["Item", "Cosine"], rows, f"Like {_name(dataset, item)}")] if rows else []
+    return Section("Similar items", "", (), tables)
+
+
+def _times(run: Manifest, trained: Manifest) -> Section:
+    by_model: dict[str, float] = {}
+    for stage, seconds in trained["timings"].items():
+        name = stage.split()[-1]
+        by_model[name] = by_model.get(name, 0) + seconds
+    stages = {
+        "Preprocessing and scoring": run["data"]["timings"] | run["timings"],
+        "Training, with search and refit": by_model,
+    }
+    figures = [
+        plots.ranked(
+            f"{caption}: {sum(times.values()):,.0f} s",
+            {name: {"value": each} for name, each in times.items()},
+            "seconds",
+        )
+        for caption, times in stages.items()
+    ]
+    return Section("Time", "A stage that was reused shows the time that it first took.", figures)

@@ -1,0 +1,110 @@
+"""Tonight's tables as DataFrames, from saved models and a prepared dataset."""
+
+from functools import cached_property
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys_spark import schema
+from recsys_spark.config import Rules, Settings
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.histories import COLUMNS
+from recsys_spark.errors import InputError
+from recsys_spark.schema import ITEM_ID, USER_ID
+from recsys_spark.scoring import job, rules
+from recsys_spark.scoring.engine import Engine
+from recsys_spark.scoring.lists import LAST_RESORT
+from recsys_spark.scoring.popular import ItemScores
+from recsys_spark.scoring.scorer import Refresh
+from recsys_spark.scoring.similar import Neighbours
+from recsys_spark.store.models import Models
+from recsys_spark.store.storage import Location
+
+METRICS = "model string, split string, metric string, k int, value double, low double, high double"
+
+
+class Night:
+    def __init__(
+        self, spark: SparkSession, settings: Settings, dataset: Dataset, models: Models, scratch: Location
+    ) -> None:
+        self.spark, self.settings, self.dataset, self.models = spark, settings, dataset, models
+        self.names = [models.require(name) for name in dict.fromkeys(settings.models or models.names)]
+        usual = models.champion if models.champion in self.names else min(self.names, key=list(models.scorers).index)
+        self.champion = models.require(settings.champion or usual)
+        self.names = list(dict.fromkeys([*self.names, self.champion]))
+        self.items, self.catalogue = dataset.items(), dataset.frame(spark, "items")
+        self.scorers = models.for_tonight(dataset, self.items)
+        self.rules = rules.resolve(spark, settings, dataset, self.items, scratch)
+        self.engine = Engine.of(self.scorers, dataset, self.items, settings.rules, self.rules.allowed)
+
+    @cached_property
+    def users(self) -> DataFrame:
+        """The users to score, with their histories and exclusions."""
+        users = self.dataset.frame(self.spark).select(USER_ID, *COLUMNS)
+        if self.rules.only_users:  # one who has no rows still gets a list
+            users = self.rules.only_users.dropna().distinct().join(users, USER_ID, "left")
+        return users.join(self.rules.exclusions, USER_ID, "left") if self.rules.exclusions else users
+
+    def lists(self) -> DataFrame:
+        users = job.with_learned(self.users, self.models, self.engine)
+        return job.top_lists(users, self.engine, self.names, self.champion, self.settings.top_n)
+
+    def flattened(self, lists: DataFrame) -> DataFrame:
+        return job.flattened(lists, self.catalogue, self.engine)
+
+    def similar_items(self, model: str | None = None) -> DataFrame:
+        limit = self.settings.score.similar_candidates
+        neighbours = Neighbours.among(self.scorers, self.items, self.dataset.scale, self.rules.allowed, limit, model)
+        return job.similar_items(self.catalogue, neighbours, self.settings.top_n)
+
+    def popular_items(self) -> DataFrame:
+        """The list of a user who has no rows."""
+        popularity = self.scorers[LAST_RESORT]
+        assert isinstance(popularity, ItemScores)
+        items = self.engine.for_a_stranger(self.settings.top_n).items[0]
+        items = items[items >= 0]
+        described = self.dataset.catalogue.take(items)
+        columns = {
+            schema.RANK: (range(1, len(items) + 1), "int"),
+            ITEM_ID: (described[ITEM_ID].to_pylist(), self.catalogue.schema[ITEM_ID].dataType.simpleString()),
+            schema.BAYESIAN_AVERAGE: (
+                popularity.scores[items].tolist() if self.dataset.scale.rated else [None] * len(items),
+                "double",
+            ),
+            schema.RATING_COUNT: (self.items.count[items].astype(int).tolist(), "long"),
+            **{name: (described[name].to_pylist(), "string") for name in (schema.TITLE, schema.GENRES)},
+        }
+        rows = list(zip(*(values for values, _ in columns.values()), strict=True))
+        return self._frame(rows, ", ".join(f"{name} {kind}" for name, (_, kind) in columns.items()))
+
+    def metrics(self, more: list[dict]) -> DataFrame:
+        rows = [
+            tuple(row[name] for name in schema.TABLES["metrics"][:-1]) for row in self.models.manifest["metrics"] + more
+        ]
+        return self._frame(rows, METRICS)
+
+    def _frame(self, rows: list[tuple], columns: str) -> DataFrame:
+        return self.spark.createDataFrame(self.spark.sparkContext.parallelize(rows, 1), columns)
+
+    def predictions(self, pairs: DataFrame, model: str | None) -> DataFrame:
+        """By `model`, or by the one with the lowest validation RMSE."""
+        able = [name for name, scorer in self.scorers.items() if scorer.predicts_ratings]
+        errors = {
+            row["model"]: row["value"]
+            for row in self.models.manifest["metrics"]
+            if (row["split"], row["metric"]) == ("validation", "rmse")
+        }
+        if not able:
+            raise InputError(
+                f"these models were trained on {self.dataset.scale.feedback}, so there is no rating to predict"
+            )
+        model = self.models.require(model or min(able, key=lambda name: errors.get(name, np.inf)))
+        if model not in able:
+            raise InputError(f"{model} ranks items and predicts no ratings; these do: {', '.join(able)}")
+        items = self.items.with_a_stranger()
+        refresh = Refresh(items, np.append(np.arange(len(self.items)), -1))
+        scorers = {
+            name: refresh(self.scorers[name]) for name in sorted(able, key=lambda name: errors.get(name, np.inf))
+        }
+        engine = Engine.of(scorers, self.dataset, items, Rules(), np.ones(len(items), bool))
+        return job.predictions(pairs, self.dataset, self.models, engine, model)

@@ -1,0 +1,63 @@
+"""Similar items. Between unit vectors the squared distance is 2 - 2 * cosine, so the nearest are a top-N by dot product."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recsys_spark.data.histories import Histories
+from recsys_spark.data.items import Items
+from recsys_spark.data.scale import Scale
+from recsys_spark.errors import InputError
+from recsys_spark.scoring import topn
+from recsys_spark.scoring.content import by_content, unit_rows
+from recsys_spark.scoring.scorer import Batch, Scorer
+from recsys_spark.scoring.vectors import Vectors
+
+PREFERRED = "als", "spark_als", "ncf_implicit", "bayesian_mf", "svd", "two_tower"
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """An item is compared in the first space that has a vector for it."""
+
+    names: list[str]
+    spaces: list[tuple[np.ndarray, topn.ByNorm]]
+    n_items: int
+
+    @classmethod
+    def among(
+        cls,
+        scorers: dict[str, Scorer],
+        items: Items,
+        scale: Scale,
+        allowed: np.ndarray,
+        limit: int,
+        model: str | None = None,
+    ) -> "Neighbours":
+        """By `model` or the most suitable one with item vectors; and unrated items by content."""
+        able = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Vectors)}
+        if model and model not in able:
+            raise InputError(f"{model} has no item vectors; these do: {', '.join(able) or 'none that was trained'}")
+        first = model or next((name for name in (*PREFERRED, *able) if name in able), None)
+        chosen = {name: able[name] for name in (first, "two_tower") if name in able}
+        chosen["content"] = by_content(items.content, scale)
+        by_count, spaces = np.argsort(-items.count, kind="stable"), []
+        for scorer in chosen.values():
+            vectors = unit_rows(scorer.likeness())
+            vectors[~(scorer.known & vectors.any(axis=1))] = np.nan
+            eligible = by_count[(allowed & ~np.isnan(vectors[:, 0]))[by_count]][:limit]
+            spaces.append((vectors, topn.ByNorm.of(vectors, np.isin(np.arange(len(items)), eligible))))
+        return cls(list(map(str, chosen)), spaces, len(items))
+
+    def of(self, own: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[len(own), n] items and cosines, and for each row the space that it came from."""
+        items, scores = np.full((len(own), n), -1, np.int32), np.zeros((len(own), n), np.float32)
+        sources = np.full(len(own), -1, np.int32)
+        for at, (vectors, index) in enumerate(self.spaces):
+            rows = np.flatnonzero((sources < 0) & ~np.isnan(vectors[own, 0]))
+            itself = Histories.of(np.arange(len(rows) + 1), own[rows])  # an item is never its own neighbour
+            items[rows], scores[rows] = topn.of_vectors(
+                Batch.unseen(itself, self.n_items), vectors[own[rows]], index, n
+            )
+            sources[rows] = at
+        return items, np.minimum(scores, 1), sources

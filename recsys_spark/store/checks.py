@@ -1,0 +1,154 @@
+"""What a run must pass before it is published. The lists are read back from disk, not taken on trust."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, Observation
+from pyspark.sql import functions as F
+
+from recsys_spark.config import Settings
+from recsys_spark.data.histories import Histories, ragged
+from recsys_spark.schema import ITEM_ID, ITEM_IDX, RANK, SCORE, SOURCE, TABLES, USER_ID
+from recsys_spark.scoring import job
+from recsys_spark.scoring.engine import barred
+from recsys_spark.store.output import Manifest
+
+FAULTS = {
+    "every user has a full list": "users have a list that is missing, short or too long",
+    "ranks are in order": "lists do not run 1, 2, 3, ...",
+    "no item is repeated": "lists hold an item twice",
+    "no seen or barred item": "lists hold an item that is seen, barred or unknown",
+    "genres are within their cap": "lists break rules.max_per_genre",
+    "scores are finite": "lists have a score that is missing, NaN or infinite",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+    forceable: bool = False
+
+
+def of_schemas(tables: dict[str, DataFrame]) -> Check:
+    wrong = [name for name, columns in TABLES.items() if tuple(tables[name].columns) != columns]
+    return Check("schemas", not wrong, f"wrong columns in {', '.join(wrong)}" if wrong else f"{len(TABLES)} tables")
+
+
+def of_lists(
+    table: DataFrame,
+    users: DataFrame,
+    catalogue: DataFrame,
+    allowed: np.ndarray,
+    genres: object,
+    settings: Settings,
+    champion: str,
+) -> tuple[list[Check], dict[str, float]]:
+    """The checks of `recommendations`, and the figures that the next run is compared with."""
+    n, cap, repeats = settings.top_n, settings.rules.max_per_genre, settings.rules.repeats
+    entry = F.struct(
+        F.coalesce(RANK, F.lit(0)).alias("rank"),
+        F.coalesce(ITEM_IDX, F.lit(-1)).alias("item"),
+        F.coalesce(F.abs(SCORE) < float("inf"), F.lit(False)).cast("int").alias("finite"),
+    )
+    lists = (
+        table.join(F.broadcast(catalogue.select(ITEM_ID, ITEM_IDX)), ITEM_ID, "left")
+        .groupBy(USER_ID)
+        .agg(F.collect_list(entry).alias("list"), F.count_if(F.col(SOURCE) == champion).alias("own"))
+        .select(USER_ID, "own", *(F.col("list")[name].alias(f"listed_{name}") for name in ("rank", "item", "finite")))
+    )
+    rows = users.withColumn("wanted", F.lit(1)).join(lists.hint("shuffle_hash"), USER_ID, "full").drop(USER_ID)
+
+    def work(shared: tuple, batch: pa.RecordBatch) -> Iterator[dict]:
+        allowed, genres = shared
+        size = len(batch)
+        indptr, banned = barred(Histories.from_arrow(batch), batch, repeats)
+        banned_rows = Histories.of(indptr, banned)
+        ends, items = ragged(batch["listed_item"], np.int32)
+        listed, (ranks, finite) = (
+            Histories.of(ends, items),
+            (ragged(batch[f"listed_{c}"], int)[1] for c in ("rank", "finite")),
+        )
+        who, lengths = listed.owners().astype(np.int64), listed.counts
+        due = np.minimum(n, allowed.sum() - banned_rows.sums(allowed[banned])) * batch["wanted"].fill_null(0).to_numpy()
+
+        def distinct(values: np.ndarray) -> np.ndarray:
+            return np.bincount(np.unique(who << 32 | values & 0xFFFFFFFF) >> 32, minlength=size)
+
+        by_genre = Histories.of(ends, np.maximum(items, 0)).matrix(np.ones(len(items)), len(allowed)) @ genres
+        faults = (
+            (lengths > due) | (lengths < (np.minimum(due, 1) if cap else due)),  # a cap may leave a list short
+            (distinct(ranks) != lengths) | (listed.sums((ranks < 1) | (ranks > lengths[who])) > 0),
+            distinct(items.astype(np.int64)) != lengths,
+            listed.sums((items < 0) | ~allowed[items] | ~np.isnan(banned_rows.values_of(who, items))) > 0,
+            by_genre.data > (cap or np.inf),
+            listed.sums(1 - finite) > 0,
+        )
+        fallbacks = (lengths > 0) & (batch["own"].fill_null(0).to_numpy() == 0)
+        counts = [*map(np.count_nonzero, (*faults, fallbacks)), np.count_nonzero(lengths)]
+        yield {"counts": [counts], "items": pa.array([np.unique(items)], pa.list_(pa.int32()))}
+
+    found = job.mapped(rows, (allowed, genres), work, "counts array<long>, items array<int>")
+    seen = Observation()
+    totals = (F.sum(F.col("counts")[at]).alias(str(at)) for at in range(len(FAULTS) + 2))
+    n_items = found.observe(seen, *totals).select(F.explode("items")).distinct().count()
+    *counts, fallbacks, n_lists = (seen.get.get(str(at)) or 0 for at in range(len(FAULTS) + 2))
+    checks = [
+        Check(name, not count, f"{count:,} {fault}" if count else f"{n_lists:,} lists")
+        for (name, fault), count in zip(FAULTS.items(), counts, strict=True)
+        if cap or "genre" not in name
+    ]
+    return checks, {"lists": n_lists, "listed_items": n_items, "fallback_share": fallbacks / max(n_lists, 1)}
+
+
+def of_age(data: Manifest, modified: float | None, settings: Settings) -> list[Check]:
+    """By the newest row or, without timestamps, by when the files changed."""
+    limit, newest = settings.checks.max_input_age_hours, data["last_time"] or modified
+    if limit is None:
+        return []
+    if newest is None:
+        return [Check("input age", False, "the input has no timestamps and no files to tell its age by", True)]
+    hours = ((data["as_of"] or time.time()) - newest) / 3600
+    return [Check("input age", hours <= limit, f"{hours:,.1f} hours old; the limit is {limit:g}", True)]
+
+
+def against(run: Manifest, published: Manifest, settings: Settings) -> list[Check]:
+    """Compare a run with the published one. `--force` overrides these."""
+    limits, checks = settings.checks, []
+
+    def fall(name: str, now: float, before: float, limit: float, certain: bool = True) -> None:
+        change = now / before - 1 if before else 0.0
+        detail = f"{before:,.10g} to {now:,.10g} ({change:+.1%}); the limit is a fall of {limit:.0%}"
+        checks.append(Check(name, -change <= limit or not certain, detail, True))
+
+    counts, before = run["data"]["counts"], published["data"]["counts"]
+    fall("input rows", counts["input_rows"], before["input_rows"], limits.max_row_drop)
+    fall("users", counts["users"], before["users"], limits.max_user_drop)
+    if run["models"] != published["models"]:
+        fall("rows trained on", run["trained_rows"], published["trained_rows"], limits.max_row_drop)
+    if run["champion"] == published["champion"]:
+        shorter = min(1, run["settings"]["top_n"] / published["settings"]["top_n"])
+        fall(
+            "items listed",
+            run["lists"]["listed_items"],
+            round(published["lists"]["listed_items"] * shorter),
+            limits.max_coverage_drop,
+        )
+    quality, earlier = run["quality"], published["quality"]
+    if quality and earlier and run["split"] == published["split"]:
+        apart = quality["high"] < earlier["low"]  # a fall within the noise of few users is no collapse
+        fall(
+            "validation NDCG@10", round(quality["value"], 4), round(earlier["value"], 4), limits.max_quality_drop, apart
+        )
+    share, was = run["lists"]["fallback_share"], published["lists"]["fallback_share"]
+    detail = f"{was:.1%} to {share:.1%} of lists; the limit is a rise of {100 * limits.max_fallback_rise:g} points"
+    checks.append(Check("fallback lists", share - was <= limits.max_fallback_rise, detail, True))
+    if run["data"]["as_of"] and run["data"]["last_time"] < (published["data"]["last_time"] or 0):
+        checks.append(Check("as of", False, "the published run is of a later date", True))
+    if run["started_at"] < published["started_at"] and run["data"]["input_key"] != published["data"]["input_key"]:
+        checks.append(Check("order", False, "a run that started later has published already", True))
+    return checks

@@ -1,0 +1,103 @@
+"""Saved models, and which of them are accepted."""
+
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_spark.data.dataset import Dataset, positions
+from recsys_spark.data.items import Items
+from recsys_spark.errors import InputError
+from recsys_spark.schema import ITEM_ID, USER_ID, USER_IDX
+from recsys_spark.scoring.mlp import Mlp
+from recsys_spark.scoring.scorer import Refresh, Scorer
+from recsys_spark.store import arrays, erasure
+from recsys_spark.store.output import Folder, Manifest, Output
+
+
+class Models:
+    """One training's models."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.id, self.place, self.manifest = folder.id, folder.place, folder.manifest
+        self.champion: str = self.manifest["champion"]
+        self.names: list[str] = self.manifest["models"]  # those asked for; popularity is saved in any case
+        self.learned: list[str] = self.manifest["learned"]  # the networks with a table of user vectors
+
+    @cached_property
+    def scorers(self) -> dict[str, Scorer]:
+        """The best on validation first."""
+        return arrays.load(self.place)
+
+    def for_tonight(self, dataset: Dataset, items: Items) -> dict[str, Scorer]:
+        trained, scale = self.manifest["data"]["scale"], dataset.scale
+        reach = max(scale.high - trained["high"], trained["low"] - scale.low) / (
+            trained["high"] - trained["low"] or np.inf
+        )
+        if scale.feedback != trained["feedback"] or (scale.rated and reach > 0.5):
+            raise InputError(
+                "the models were trained on {feedback} from {low:g} to {high:g}".format(**trained)
+                + f", and the input has {scale.feedback} from {scale.low:g} to {scale.high:g}: train again"
+            )
+        was = positions(dataset.catalogue[ITEM_ID], (self.place / "items").read_table()[ITEM_ID])
+        if (was < 0).all():
+            raise InputError(
+                "the models know none of the input's items: train again, or check the order of the columns"
+            )
+        refresh = Refresh(items, was)
+        return {name: refresh(scorer) for name, scorer in self.scorers.items()}
+
+    def require(self, name: str) -> str:
+        if name not in (*self.names, "popularity"):
+            raise InputError(f'the model "{name}" was not trained; there are {", ".join(self.names)}')
+        return name
+
+
+def save(output: Output, dataset: Dataset, scorers: dict[str, Scorer], manifest: Manifest) -> Models:
+    place = output.begin("models")
+    arrays.save(scorers, place)
+    (place / "items").write_table(dataset.catalogue.select([ITEM_ID]))
+    members = {member for scorer in scorers.values() for member in scorer.family()}
+    learned = {each.key: each.user_side for each in members if isinstance(each, Mlp) and each.user_side}
+    for key, side in learned.items():
+        users = dataset.user_ids(side.user_idx)
+        vectors = pa.ListArray.from_arrays(
+            np.arange(len(side.vectors) + 1, dtype=np.int32) * side.vectors.shape[1], side.vectors.ravel()
+        )
+        # `user_idx` is replaced by the row's number, which is also the user's input to the .keras file.
+        table = pa.table({USER_ID: users[USER_ID], USER_IDX: np.arange(len(users)), "vector": vectors})
+        (place / "users" / key).write_table(table)
+    for network in filter(None, (getattr(member, "network", None) for member in members)):
+        with (place / f"{network.name}.keras").replacing() as draft:
+            network.save(draft)
+    return Models(Folder.finish(place, manifest | {"learned": sorted(learned), "dataset": dataset.id}))
+
+
+def newest_accepted(output: Output, as_of: datetime | None = None) -> Models | None:
+    """Not withdrawn, not trained on a user since erased and, for a past date, not trained on anything after it."""
+    with output.locked():
+        for folder in output.finished("models"):
+            data = folder.manifest["data"]
+            too_late = as_of is not None and (data["last_time"] or 0) >= as_of.timestamp()
+            if erasure.is_clean(output, data) and not (too_late or output.mark("withdrawn", folder.id).exists()):
+                output.use(folder.place)
+                return Models(folder)
+    return None
+
+
+def required(output: Output, as_of: datetime | None = None) -> Models:
+    models = newest_accepted(output, as_of) if output.root.exists() else None
+    if models is None:
+        raise InputError(
+            f"{output.root} has no accepted models{' from before that date' if as_of else ''}: run `recsys train`"
+        )
+    return models
+
+
+def user_vectors(column: pa.Array | pa.ChunkedArray, width: int) -> np.ndarray:
+    """A column of learned vectors as [users, width], NaN for a user who has none."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    out = np.full((len(column), width), np.nan, np.float32)
+    out[column.is_valid().to_numpy(zero_copy_only=False)] = column.flatten().to_numpy().reshape(-1, width)
+    return out
