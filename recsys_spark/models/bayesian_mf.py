@@ -5,6 +5,8 @@ user's vector is centred on a sum of vectors of their items, and an item's likew
 penalty is drawn from its own posterior, which leaves nothing to tune. The scorer keeps the items' posterior means.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -14,6 +16,9 @@ from recsys_spark.scoring import least_squares, topn
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import PosteriorFactors, with_ones
 from recsys_spark.section import setting
+
+# Real noise is not Gaussian. At full weight the likelihood lets the factors explain its tails, and overfit.
+TEMPER = 0.85
 
 
 class _Side:
@@ -90,7 +95,7 @@ class BayesianMf(Model):
     space = {"factors": (7, 15, 31)}
 
     factors: int = setting(15, "Length of a vector, besides the bias.", ge=1, le=256)
-    sweeps: int | None = setting(None, "Gibbs sweeps; the first fifth are discarded. Unset: 120 to 40 by size.", ge=2)
+    sweeps: int | None = setting(None, "Gibbs sweeps; the first fifth are discarded. Unset: 80 to 30 by size.", ge=2)
 
     def floats_per_item(self) -> int:
         return 4 * self.factors
@@ -101,22 +106,21 @@ class BayesianMf(Model):
         indptr, owners, by_item = rows.by_item(ratings, data.n_items)
         users = _Side((rows.indptr, rows.items), ratings, data.n_items, width, random)
         items = _Side((indptr, owners), by_item, len(rows), width, random)
-        sweeps = self.sweeps or int(np.clip(1e8 / len(ratings), 40, 120))
+        sweeps = self.sweeps or int(np.clip(8e6 / len(ratings), 30, 80))
         # The noise is one number, so a million rows tell it as well as all do.
         some = slice(None, None, len(ratings) // 1_000_000 + 1)
         who, what, truth = rows.owners()[some].copy(), rows.items[some].copy(), ratings[some]
-        noise_precision, sums, kept = 2.0, [0.0] * 6, 0
+        noise_precision, burn_in = 2.0, sweeps // 5
+        sums: list[Any] = [0.0] * 6
         for sweep in range(sweeps):
             users.sweep(items, noise_precision)
             items.sweep(users, noise_precision)
             errors = truth - topn.pair_dots(with_ones(users.vectors), who, items.vectors, what) - users.vectors[who, -1]
-            noise_precision = random.gamma((1 + len(errors)) / 2, 2 / (1 + float(np.square(errors).sum())))
-            if sweep >= sweeps // 5:
+            noise_precision = TEMPER * random.gamma((1 + len(errors)) / 2, 2 / (1 + float(np.square(errors).sum())))
+            if sweep >= burn_in:
                 draws = items.vectors, items.vectors**2, users.implicit, users.centre, users.prior, noise_precision
-                sums, kept = [total + each for total, each in zip(sums, draws, strict=True)], kept + 1
-        vectors, squares, implicit, centre, prior, precision = (np.float32(total) / np.float32(kept) for total in sums)
+                sums = [total + each for total, each in zip(sums, draws, strict=True)]
+        vectors, squares, *rest = (total / (sweeps - burn_in) for total in sums)
         variances = np.maximum(squares - vectors**2, 0)
         variances[:, -1] = 0  # a user's bias multiplies a constant
-        return PosteriorFactors(
-            vectors, data.known, mean, deviation, variances, implicit, centre, prior, float(precision)
-        )
+        return PosteriorFactors(vectors, data.known, mean, deviation, variances, *rest)

@@ -24,7 +24,7 @@ class Nmf(Model):
 
     factors: int = setting(16, "Length of a vector.", ge=1, le=256)
     sweeps: int = setting(10, "Passes over users and items.", ge=1)
-    regularization: float = setting(2.2, "L2 pull towards the mean vector. Searched.", gt=0)
+    regularization: float = setting(3.3, "L2 pull towards the mean vector. Searched.", gt=0)
 
     def fit(self, data: Training) -> Scorer:
         rows, random = data.rows, data.random()

@@ -1,7 +1,8 @@
-"""Candidates from the other models, reranked by LightGBM's LambdaRank (Burges, 2010).
+"""Candidates from the other models, reranked by gradient-boosted trees (LightGBM).
 
 The trees learn from lessons: the other models are fitted without the newest slice, and their candidates are labelled
 by it. Slices are shaped like the split in use. Small data gives several lessons, each a slice further back.
+The loss is cross-entropy, which ranks as well here as LambdaRank and trains faster.
 """
 
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from recsys_spark.scoring.trees import Trees
 from recsys_spark.section import setting
 from recsys_spark.threads import CORES, thread_map
 
+KEPT_MISSES = 0.5
 MIN_USERS = 50  # with fewer to learn from, the sources' ranks are fused instead
 
 
@@ -27,7 +29,7 @@ MIN_USERS = 50  # with fewer to learn from, the sources' ranks are fused instead
 class Lesson:
     features: np.ndarray  # [pairs, features]
     labels: np.ndarray
-    groups: np.ndarray  # each user's number of pairs
+    users: np.ndarray
 
 
 class Ranker(Composite):
@@ -39,7 +41,7 @@ class Ranker(Composite):
     trees: int = setting(200, "Rounds of boosting.", ge=1)
     leaves: int = setting(16, "Of each tree.", ge=2, le=32)
     learning_rate: float = setting(0.04, "Of the boosting.", gt=0)
-    users: int = setting(12_000, "Held-out users to learn from, over all lessons.", ge=1)
+    users: int = setting(20_000, "Held-out users to learn from, over all lessons.", ge=1)
     lessons: int = setting(3, "The most slices to learn from.", ge=1)
 
     def settle(self, bench: Bench) -> "Ranker":
@@ -58,9 +60,9 @@ class Ranker(Composite):
         if data.scale.rated:
             informants.append(reweighted(ease, disliked=1.0 if ease.weighting.disliked < 0.2 else 0.0))
         if "sequence" in fitted:
-            near, far = Eras.count(data.rows, data.items.most_rated(10_000), data.n_items, (0.7, 4.0))
+            near, far, whole = Eras.count(data.rows, data.items.most_rated(10_000), data.n_items)
             sources += [fitted["sequence"], reweighted(ease, decay=8.0, disliked=1.0), fitted["trending"], near]
-            informants += [far, reweighted(fitted["sequence"], decay=1.0), reweighted(fitted["als"], decay=10.0)]
+            informants += [far, whole, reweighted(fitted["sequence"], decay=1.0), reweighted(fitted["als"], decay=10.0)]
         return Reranker(sources, informants, self.candidates, data.scale).for_items(data.items)
 
     def _lesson(self, data: Training, held: Histories, wanted: int) -> Lesson:
@@ -74,8 +76,9 @@ class Ranker(Composite):
             who, items = pairs_of(reranker.candidates(batch))
             labels = ~np.isnan(liked.take(some).values_of(who, items))
             useful = (np.bincount(who, labels, len(some)) > 0)[who]  # a list with no hit teaches no order
+            useful &= labels | (np.random.default_rng([data.seed, start]).random(len(who)) < KEPT_MISSES)
             who, items = who[useful], items[useful]
-            return reranker.features(batch, who, items).T, labels[useful], np.unique(who, return_counts=True)[1]
+            return reranker.features(batch, who, items).T, labels[useful], np.unique(who)
 
         pieces = thread_map(label, range(0, max(len(users), 1), BATCH_USERS // 2))
         return Lesson(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
@@ -83,24 +86,23 @@ class Ranker(Composite):
     def _lessons(self, data: Training) -> list[Lesson]:
         lessons: list[Lesson] = []
         left = self.users
-        while len(lessons) < self.lessons and len(data.slices) > 1 and left > self.users // 2:
+        while len(lessons) < self.lessons and len(data.slices) > 1 and left > 0.6 * self.users:
             data, held = data.peel()
             if not data.items.count.any() or not len(data.rows.items):
                 break
             key = "lesson", repr(self.parts), self.candidates, self.users
             lessons.append(data.kept(key, lambda: self._lesson(data, held, self.users)))  # noqa: B023 - called at once
-            left -= len(lessons[-1].groups)
+            left -= len(lessons[-1].users)
         return lessons
 
     def fit(self, data: Training) -> Scorer:
         import lightgbm
 
         reranker, lessons = self._untrained(data), self._lessons(data)
-        if sum(len(lesson.groups) for lesson in lessons) < MIN_USERS:
+        if sum(len(lesson.users) for lesson in lessons) < MIN_USERS:
             return reranker
         options = {
-            "objective": "lambdarank",
-            "lambdarank_truncation_level": 30,
+            "objective": "binary",
             "learning_rate": self.learning_rate,
             "num_leaves": self.leaves,
             "min_data_in_leaf": 100,
@@ -115,9 +117,8 @@ class Ranker(Composite):
             "verbosity": -1,
         }
         rows = lightgbm.Dataset(
-            [lesson.features for lesson in lessons if len(lesson.groups)],
+            [lesson.features for lesson in lessons if len(lesson.users)],
             np.concatenate([lesson.labels for lesson in lessons]),
-            group=np.concatenate([lesson.groups for lesson in lessons]),
             params=options,
         )
         return replace(reranker, trees=Trees.from_lightgbm(lightgbm.train(options, rows, self.trees).dump_model()))

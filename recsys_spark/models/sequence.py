@@ -26,7 +26,7 @@ class Sequence(ClosedForm):
     cost = 28
     space = {
         "regularization": (10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4),
-        "decay": (1.5, 3.0, 6.0, 12.0),
+        "decay": (1.5, 3.0, 6.0, 12.0, 24.0),
         "disliked": (0.0, 0.3, 1.0),
         "ahead": (3, 5, 10, 20),
     }

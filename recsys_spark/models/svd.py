@@ -14,7 +14,7 @@ from recsys_spark.scoring.vectors import BiasedFactors, biased_step, with_ones
 from recsys_spark.section import setting
 
 POWER = 0.5
-BIAS_SCALE = 1.5
+BIAS_SCALE = 1.2
 
 
 class Svd(Model):
@@ -30,7 +30,7 @@ class Svd(Model):
 
     factors: int = setting(31, "Length of a vector, besides the bias.", ge=1, le=1024)
     sweeps: int = setting(10, "Passes over users and items.", ge=1)
-    regularization: float = setting(1.8, "L2 penalty, times the root of a row's count. Searched.", gt=0)
+    regularization: float = setting(1.3, "L2 penalty, times the root of a row's count. Searched.", gt=0)
 
     def fit(self, data: Training) -> Scorer:
         rows = data.rows

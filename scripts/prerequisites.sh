@@ -1,0 +1,26 @@
+#!/bin/sh
+# Print the path of a Python that can build .venv, once a suitable Java is known to be there too.
+set -u
+
+java=${JAVA_HOME:+$JAVA_HOME/bin/}java
+version=$("$java" -version 2>&1 | sed -n 's/.*version "\([0-9]*\).*/\1/p' | head -n 1)
+case $version in
+17 | 21) ;;
+*)
+    echo "Spark needs Java 17 or 21, and \`$java -version\` gives: ${version:-nothing}." >&2
+    echo "  Debian, Ubuntu: sudo apt-get install openjdk-17-jre-headless    macOS: brew install openjdk@17" >&2
+    echo "  If it is installed already, point JAVA_HOME at it." >&2
+    exit 1
+    ;;
+esac
+
+for python in ${PYTHON:-python3.11 python3.12 python3}; do
+    if "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null; then
+        command -v "$python"
+        exit 0
+    fi
+done
+echo "recsys-spark needs Python 3.11 or 3.12 with its venv module, and found none." >&2
+echo "  Debian, Ubuntu: sudo apt-get install python3.11 python3.11-venv    macOS: brew install python@3.11" >&2
+echo "  If it is installed already: make install PYTHON=/path/to/python3.11" >&2
+exit 1
