@@ -33,6 +33,9 @@ setup(
         "jinja2>=3.1",
         "tomli-w>=1",
     ],
-    extras_require={"dev": ["pytest>=8", "chispa>=0.12", "duckdb>=1", "ruff", "mypy", "build"]},
+    extras_require={
+        "dev": ["pytest>=8", "chispa>=0.12", "duckdb>=1", "ruff", "mypy"],
+        "bench": ["implicit>=0.7", "scikit-surprise>=1.1.4", "myfm>=0.3"],
+    },
     entry_points={"console_scripts": ["recsys = recsys_spark.cli:main"]},
 )

@@ -19,18 +19,16 @@ class NotPublished(RecsysError):
     status = 3
 
 
-def cause_of(error: BaseException) -> str:
-    """One message. A failure inside Spark comes wrapped in stack traces, of which the innermost cause is kept."""
-    if isinstance(error, RecsysError):
-        return str(error)
+def innermost(error: BaseException) -> str:
+    """A failure inside Spark comes wrapped in stack traces. This is the line that names its cause."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     causes = [line for line in lines if re.match(r"(Caused by: |: )?[\w.]+(Error|Exception): ", line)]
-    message = (
-        causes[-1].removeprefix("Caused by").lstrip(": ")
-        if causes
-        else f"{type(error).__name__}: {' '.join(lines[:1])}"
-    )
-    return f"{redact(message)[:500]} (--verbose shows more)"
+    message = causes[-1].removeprefix("Caused by").lstrip(": ") if causes else " ".join(lines[:1])
+    return redact(message or type(error).__name__)[:500]
+
+
+def cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, RecsysError) else f"{innermost(error)} (--verbose shows more)"
 
 
 def redact(text: str) -> str:

@@ -4,21 +4,28 @@ import codecs
 import hashlib
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
 from recsys_spark.data import layout, movielens
 from recsys_spark.data.layout import Kind, Layout
-from recsys_spark.errors import InputError, redact
+from recsys_spark.errors import InputError, innermost, redact
 from recsys_spark.store.storage import Location, locate
 
 ADDED = schema.SOURCE_FILE, schema.FIELDS, schema.PROBLEM
+# What Spark's exceptions say when the fault is the input's.
+_UNREADABLE = (
+    "FAILED_READ_FILE TextParsingException EOFException CANNOT_READ_FILE CANNOT_MERGE DATETIME_PATTERN "
+    "TABLE_OR_VIEW_NOT_FOUND PARSE_SYNTAX_ERROR PARQUET_TYPE COLUMN_ALREADY_EXISTS CONFLICTING_ CHARSET"
+).split()
 
 
 @dataclass
@@ -61,11 +68,21 @@ class Source:
     def size(self) -> int:
         return sum(file.size() for file in self.files)
 
-    def read(self, spark: SparkSession) -> DataFrame:
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turn Spark's failure to read this input into an `InputError`."""
         try:
+            yield
+        except (Py4JJavaError, PySparkException) as error:
+            text = str(error)
+            if "No space left" in text or not any(sign in text for sign in _UNREADABLE):
+                raise
+            raise InputError(f"cannot read {self.name}: {innermost(error)}") from None
+
+    def read(self, spark: SparkSession) -> DataFrame:
+        with self.blamed():
             if not self.files:
-                table = self.frame or spark.table(self.name.removeprefix("table:"))
-                return self._named(table, F.lit(self.name))
+                return self._named(self.frame or spark.table(self.name.removeprefix("table:")), F.lit(self.name))
             paths = [file.pattern for file in self.files]
             reader = spark.read.option("basePath", self.root.uri) if self.root else spark.read
             if _is_parquet(self.files[0]):
@@ -73,9 +90,7 @@ class Source:
             if self.files[0].name.removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")):
                 table = reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord="_broken")
                 return self._named(table, F.input_file_name())
-        except AnalysisException as error:
-            raise InputError(f"cannot read {self.name}: {redact(str(error)).splitlines()[0]}") from None
-        return self._text(spark)
+            return self._text(spark)
 
     def _named(self, table: DataFrame, file: Column) -> DataFrame:
         problem = F.lit(None).cast("string")
@@ -130,10 +145,11 @@ def _select(
 def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> DataFrame:
     width = len(found.names)
     encoding = codecs.lookup(found.encoding).name.removesuffix("-sig").replace("-le", "le").replace("-be", "be")
+    aligned = found.delimiter == " " and not found.quoted  # a run of spaces is one separator
     table = spark.read.csv(
         [file.pattern for file in files],
         schema=", ".join(f"c{at} string" for at in range(width + 1)),  # one more, to see rows that are too long
-        sep=found.delimiter,
+        sep="\x1f" if aligned else found.delimiter,
         encoding=encoding,
         quote="" if found.delimiter == "::" else '"',
         escape='"',
@@ -141,6 +157,8 @@ def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> Dat
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
     )
+    if aligned:
+        table = table.select(*(F.get(F.split("c0", " +"), at).alias(name) for at, name in enumerate(table.columns)))
     columns = [table[name] for name in table.columns]
     table = table.where(F.coalesce(*(F.nullif(column, F.lit("")) for column in columns[:2]), *columns[2:]) != "")
     for row in found.skipped:  # wherever they are: joined files repeat their header

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
@@ -12,13 +10,10 @@ from recsys_spark.config import Data
 from recsys_spark.data import clean
 from recsys_spark.data.read import Source
 from recsys_spark.data.scale import Scale
-from recsys_spark.errors import InputError, redact
+from recsys_spark.errors import InputError
 from recsys_spark.schema import FIELDS, ITEM_ID, PROBLEM, RATING, SOURCE_FILE, TIMESTAMP, USER_ID
 from recsys_spark.store.storage import Location
 from recsys_spark.terminal import log
-
-# What Spark's exceptions say when the fault is the input's.
-_UNREADABLE = "FAILED_READ_FILE", "TextParsingException", "CANNOT_READ_FILE_FOOTER", "CANNOT_MERGE", "DATETIME_PATTERN"
 
 
 @dataclass(frozen=True)
@@ -33,14 +28,8 @@ class Staged:
 
 def checked_write(table: DataFrame, place: Location, source: Source) -> DataFrame:
     """Write rows that come straight from an input, and read them back."""
-    try:
+    with source.blamed():
         table.write.parquet(place.uri, mode="overwrite")
-    except (Py4JJavaError, PySparkException) as error:
-        text = str(error)
-        if "No space left" in text or not any(sign in text for sign in _UNREADABLE):
-            raise
-        cause = [line for line in text.splitlines() if line.startswith("Caused by")] or text.splitlines()[:1]
-        raise InputError(f"cannot read {source.name}: {redact(cause[-1].removeprefix('Caused by: '))[:300]}") from None
     return table.sparkSession.read.schema(table.schema).parquet(place.pattern)
 
 

@@ -13,6 +13,7 @@ from recsys_spark.scoring.mlp import Mlp, UserSide
 from recsys_spark.scoring.scorer import Scorer
 
 EXACT_FLOPS = 2e11  # every item is scored while that costs all users together no more
+SPREAD = 0.01
 SHORTLIST = 200
 SKETCH_USERS = 96
 
@@ -26,7 +27,7 @@ class _EmbeddingLearner(Learner):
         self.joined, self.squashed, self.centre = joined, squashed, centre
         self.tables = tuple(
             keras.layers.Embedding(
-                count, model.factors, keras.initializers.RandomNormal(centre, 0.01, self.seed()), name=name
+                count, model.factors, keras.initializers.RandomNormal(centre, SPREAD, self.seed()), name=name
             )
             for name, count in (("users", int(self.trained.sum())), ("items", data.n_items))
         )

@@ -19,6 +19,8 @@ from recsys_spark.scoring.scorer import Scorer
 
 Examples = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # user side, item side, target, weight
 
+FIRST_SQUARE = 0.1
+
 
 class Learner:
     """A network in training. `head` maps the two sides to an output; with `tables`, the sides index those."""
@@ -96,7 +98,7 @@ class Learner:
         dense = [variable.value for variable in self.head.trainable_variables]
         moments = [[tf.Variable(tf.zeros_like(each)) for _ in range(2)] for each in dense]
         tables = [layer.embeddings.value for layer in self.tables]
-        squares = [tf.Variable(tf.fill(table.shape, 0.1)) for table in tables]
+        squares = [tf.Variable(tf.fill(table.shape, FIRST_SQUARE)) for table in tables]
         steps = tf.Variable(0.0)
 
         def learn(left: Any, right: Any, targets: Any, weights: Any) -> Any:

@@ -1,0 +1,49 @@
+BIN := .venv/bin
+DATA ?= $(RECSYS_DATA)
+
+.PHONY: help install demo test lint format dist cluster-test package-test bench clean
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1|\2/p' Makefile | awk -F'|' '{printf "%-22s%s\n", $$1, $$2}'
+
+install: .venv/installed ## build .venv
+
+.venv/installed: setup.py
+	python=$$(scripts/prerequisites.sh) && "$$python" -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install ## run the main job on generated data, and print sample lists
+	test -f demo/data/movies.csv || { rm -rf demo/data && $(BIN)/recsys generate --output demo/data; }
+	$(BIN)/recsys run --ratings demo/data --output demo/out
+	for user in 1 2; do echo; echo "User $$user:"; $(BIN)/recsys recommend --user $$user -n 5 --output demo/out || exit; done
+
+test: install ## run the tests; with RECSYS_DATA set, those on real ratings too
+	$(BIN)/pytest
+
+lint: install ## ruff on all code, mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: install ## format the code, and write docs/settings.md again
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/recsys settings > docs/settings.md
+
+dist: install ## build the wheel, and the executors' archive for --archives
+	scripts/dist.sh
+
+cluster-test: dist ## run the jobs on a standalone master and two workers
+	$(BIN)/pytest tests/deploy/cluster.py
+
+package-test: install ## run the main job from a wheel and from git, in clean environments
+	$(BIN)/pytest tests/deploy/package.py
+
+bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the real sets
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(if $(DATA),$(BIN)/python benchmarks/quality.py $(DATA))
+	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
+
+clean: ## remove everything that is built
+	rm -rf .venv build dist demo benchmarks/work *.egg-info

@@ -1,0 +1,141 @@
+"""`make cluster-test`: a standalone master and two workers, whose Python has nothing installed."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import venv
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pyspark
+import pytest
+from planted import manifest, planted, table, write
+
+ROOT = Path(__file__).parents[2]
+SPARK = Path(pyspark.__file__).parent
+MODELS = (
+    "--models",
+    "als,svd,ncf,two_tower,ranker",
+    "--set",
+    "champion=ranker",
+    "--set",
+    "ncf.epochs=2",
+    "--set",
+    "two_tower.epochs=2",
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def kill_all(process):
+    for member in [*process.children(recursive=True), process]:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    url = f"spark://127.0.0.1:{free_port()}"
+    environment = os.environ | {"SPARK_HOME": str(SPARK), "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SCALA_VERSION": "2.13"}
+    environment["SPARK_MASTER_OPTS"] = "-Dspark.master.rest.enabled=false"
+    with ExitStack() as running:
+
+        def start(role, name, ready, *args):
+            log = tmp_path / f"{name}.log"
+            command = [
+                SPARK / "bin/spark-class",
+                f"org.apache.spark.deploy.{role}",
+                "--host",
+                "127.0.0.1",
+                "--webui-port",
+                str(free_port()),
+                *args,
+            ]
+            process = psutil.Popen(
+                command, env=environment, stdout=running.enter_context(log.open("w")), stderr=subprocess.STDOUT
+            )
+            running.callback(kill_all, process)
+            deadline = time.time() + 60
+            while ready not in log.read_text():
+                assert time.time() < deadline and process.poll() is None, log.read_text()
+                time.sleep(0.2)
+            return process
+
+        start("master.Master", "master", "New state: ALIVE", "--port", url.rpartition(":")[2])
+        workers = [
+            start(
+                "worker.Worker",
+                name,
+                "Successfully registered",
+                "--cores",
+                "1",
+                "--memory",
+                "1g",
+                "--work-dir",
+                tmp_path / name,
+                url,
+            )
+            for name in ("one", "two")
+        ]
+        yield url, workers
+
+
+def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(cluster, tmp_path):
+    (url, workers), data = cluster, write(tmp_path / "data", *planted(users=3000))
+    job = ["--ratings", data, *MODELS]
+    subprocess.run([sys.executable, "-m", "recsys_spark", "run", *job, "--output", tmp_path / "local"], check=True)
+
+    venv.create(tmp_path / "bare")
+    submit = [
+        *(SPARK / "bin/spark-submit", "--master", url, "--archives", f"{ROOT}/dist/executors.tar.gz#executors"),
+        *("--conf", "spark.executorEnv.PYTHONPATH=executors"),
+        *("--conf", f"spark.pyspark.python={tmp_path}/bare/bin/python"),
+        *("--conf", f"spark.pyspark.driver.python={sys.executable}"),
+        *("--conf", "spark.driver.host=127.0.0.1", "--conf", "spark.ui.enabled=false"),
+        *("--conf", "spark.sql.shuffle.partitions=3", "--name", "named-by-the-user"),
+    ]
+    options = {"env": os.environ | {"SPARK_HOME": str(SPARK), "SPARK_LOCAL_IP": "127.0.0.1"}, "cwd": tmp_path}
+    subprocess.run([*submit, ROOT / "jobs/train.py", *job, "--output", tmp_path / "cluster"], check=True, **options)
+
+    # Python runs on an executor only inside a task, so its first appearance is the middle of the scoring job.
+    scoring = subprocess.Popen([*submit, ROOT / "jobs/score.py", *job, "--output", tmp_path / "cluster"], **options)
+    victim = None
+    while victim is None:
+        assert scoring.poll() is None
+        time.sleep(0.05)
+        with suppress(psutil.Error):
+            tasks = [
+                each
+                for worker in workers
+                for each in worker.children(recursive=True)
+                if "pyspark.daemon" in each.cmdline()
+            ]
+            victim = next(
+                (parent for each in tasks if each.children() for parent in each.parents() if parent.name() == "java"),
+                None,
+            )
+    kill_all(victim)
+    assert scoring.wait(600) == 0
+
+    log = (tmp_path / "master.log").read_text()
+    assert "Registering app named-by-the-user" in log and "because it is EXITED" in log
+    assert not list(tmp_path.glob("*/app-*/*/executors/tensorflow*")) and list(
+        tmp_path.glob("*/app-*/*/executors/numba")
+    )
+    assert manifest(tmp_path / "cluster")["lists"]["lists"] == 3000
+    for name in ("recommendations", "model_recommendations", "similar_items"):
+        local, remote = (
+            table(tmp_path / side, name).drop(columns=["run_id", "generated_at"], errors="ignore")
+            for side in ("local", "cluster")
+        )
+        pd.testing.assert_frame_equal(
+            *(each.sort_values(list(local.columns[:3]), ignore_index=True) for each in (local, remote)),
+            check_exact=True,
+        )
