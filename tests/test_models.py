@@ -26,10 +26,10 @@ from recsys_spark.store.output import Output
 from recsys_spark.store.storage import locate
 
 N_ITEMS = RATED_ITEMS + NEW_ITEMS
-QUICK = {"batch_size": 64, "epochs": 8, "patience": 8, "learning_rate": 0.003}
+QUICK = {"batch_size": 64, "epochs": 12, "patience": 12}
 SETTINGS = {
     "split": "random",
-    "spark_als": {"sweeps": 3, "factors": 4},
+    "spark_als": {"sweeps": 5, "factors": 4, "confidence": 1},
     **dict.fromkeys(("ncf", "ncf_implicit", "neural_mf", "two_tower"), QUICK),
 }
 every_model = pytest.mark.parametrize("name", list(MODELS))

@@ -47,7 +47,7 @@ def cross_validate(shop: Workshop, names: list[str], folds: int) -> list[dict]:
         judge = shop.judge(known, held)
         where = np.searchsorted(shop.judged.user_idx, judge.history.user_idx)
         for name, scorer in _fitted(shop, names, known).items():
-            result = judge.alone(scorer)
+            result = judge.result(scorer)
             coverage[name] += filter(None, [result.coverage])
             for key, ratio in result.ratios.items():  # a user is one unit of evidence, in however many folds
                 total = pooled[name].ratios.setdefault(key, Ratio(np.zeros(n_users), np.zeros(n_users), ratio.root))

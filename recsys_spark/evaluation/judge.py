@@ -13,6 +13,8 @@ from recsys_spark.scoring.lists import BATCH_USERS, LAST_RESORT, Lister
 from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.threads import thread_map
 
+_JUDGED = "judged"
+
 
 class Judge:
     """Users are shown their rows in `known` slices, which are also what is masked, and judged on those in `held`."""
@@ -40,26 +42,26 @@ class Judge:
 
     def merit(self, scorer: Scorer, objective: str) -> float:
         """Higher is better."""
-        lister = Lister({"trial": scorer, LAST_RESORT: self.last_resort})
         if objective == "rmse":
-            return -self.ratings(lister, "trial", Result()).value("rmse")
-        return self.lists(lister, "trial", Result()).value("ndcg")
+            return -self._ratings(scorer, Result()).value("rmse")
+        return self._lists(scorer, Result()).value("ndcg")
 
-    def alone(self, scorer: Scorer) -> Result:
-        return self.result(Lister({"trial": scorer, LAST_RESORT: self.last_resort}), "trial")
+    def result(self, scorer: Scorer) -> Result:
+        result = self._lists(scorer, Result())
+        return self._ratings(scorer, result) if scorer.predicts_ratings else result
 
-    def result(self, lister: Lister, model: str) -> Result:
-        result = self.lists(lister, model, Result())
-        return self.ratings(lister, model, result) if lister.scorers[model].predicts_ratings else result
+    def _lister(self, scorer: Scorer) -> Lister:
+        """Only popularity fills in. With a better fallback, a model would get the credit for lists it did not make."""
+        return Lister({_JUDGED: scorer, LAST_RESORT: self.last_resort})
 
-    def lists(self, lister: Lister, model: str, result: Result) -> Result:
-        def work(piece: tuple[Histories, Histories]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            lists = lister.lists(model, Batch.unseen(piece[0], len(self.items)), MAIN_CUT)
+    def _lists(self, scorer: Scorer, result: Result) -> Result:
+        def work(piece: tuple[Histories, Histories]) -> tuple[np.ndarray, np.ndarray]:
+            lists = self._lister(scorer).lists(_JUDGED, Batch.unseen(piece[0], len(self.items)), MAIN_CUT)
             values = piece[1].values_of(np.repeat(np.arange(len(piece[1])), MAIN_CUT), lists.items.ravel())
-            return lists.items, lists.sources, values.reshape(-1, MAIN_CUT)
+            return lists.items, values.reshape(-1, MAIN_CUT)
 
-        empty = (np.empty((0, MAIN_CUT), int),) * 3
-        items, sources, values = map(np.concatenate, zip(empty, *thread_map(work, self._pieces), strict=True))
+        empty = (np.empty((0, MAIN_CUT), int),) * 2
+        items, values = map(np.concatenate, zip(empty, *thread_map(work, self._pieces), strict=True))
         listed, picked = items >= 0, ~np.isnan(values)
         result.ratios |= metrics.ranking(self.scale.liked(values), self.relevant)
         if self.scale.rated:
@@ -67,13 +69,12 @@ class Judge:
         surprise = -np.log2((self.items.count + 1) / (self.items.count.sum() + len(self.items)))
         result.ratios["novelty", MAIN_CUT] = Ratio((surprise[items] * listed).sum(axis=1), listed.sum(axis=1))
         result.coverage = len(np.unique(items[listed])) / len(self.items) if len(items) else None
-        result.fell_back = bool((sources[listed] != lister.sources.index(model)).any())
         return result
 
-    def ratings(self, lister: Lister, model: str, result: Result) -> Result:
+    def _ratings(self, scorer: Scorer, result: Result) -> Result:
         def work(piece: tuple[Histories, Histories]) -> np.ndarray:
             batch = Batch.unseen(piece[0], len(self.items))
-            return lister.predict(model, batch, piece[1].owners(), piece[1].items, self.scale)
+            return self._lister(scorer).predict(_JUDGED, batch, piece[1].owners(), piece[1].items, self.scale)
 
         result.predicted = np.concatenate([np.empty(0), *thread_map(work, self._pieces)])
         result.ratios |= metrics.rating_errors(

@@ -36,7 +36,6 @@ class Ratio:
 class Result:
     ratios: dict[tuple[str, int | None], Ratio] = field(default_factory=dict)
     coverage: float | None = None
-    fell_back: bool = False
     predicted: np.ndarray | None = None  # for each held-out row
 
     def ratio(self, metric: str) -> Ratio:

@@ -13,7 +13,7 @@ from recsys_spark.evaluation import metrics, workshop
 from recsys_spark.evaluation.judge import Judge
 from recsys_spark.evaluation.metrics import Result
 from recsys_spark.models import registry
-from recsys_spark.scoring.lists import LAST_RESORT, Lister
+from recsys_spark.scoring.lists import LAST_RESORT
 from recsys_spark.scoring.scorer import Refresh
 from recsys_spark.store import models as store
 from recsys_spark.store.models import Models
@@ -40,18 +40,15 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         models = {name: bench.settled(name) for name in dict.fromkeys([*names, LAST_RESORT])}
         with timed("evaluate", shop.timings):
             scorers = {name: bench.data.fitted(model) for name, model in models.items()}
-            validation = {name: bench.judge.alone(scorer) for name, scorer in scorers.items()}
+            validation = {name: bench.judge.result(scorer) for name, scorer in scorers.items()}
             order = sorted(models, key=lambda name: (-np.nan_to_num(validation[name].value("ndcg")), models[name].cost))
-            lister = Lister({name: scorers[name] for name in order})
-            validation |= {name: bench.judge.result(lister, name) for name in order if validation[name].fell_back}
             champion, reason = choose(
                 {name: validation[name] for name in names}, settings, current and current.manifest["champion"]
             )
             # The test is a night without a refit: the validation rows are folded in, and counts are brought up to date.
             examiner = shop.judge(dataset.slices[1:], dataset.slices[:1] if 0 not in bench.data.slices else ())
             refresh = Refresh(examiner.items)
-            lister = Lister({name: refresh(scorers[name]) for name in order})
-            test = {name: examiner.result(lister, name) for name in order}
+            test = {name: examiner.result(refresh(scorers[name])) for name in order}
         everything, final = shop.corpus.of(dataset.slices), {}
         for name in sorted(order, key=lambda name: models[name].cost):
             with timed(f"refit {name}", shop.timings):

@@ -38,7 +38,7 @@ class Hybrid(Composite):
         if self.mode != "blend" or "weight" in self.model_fields_set or not bench.judge.can_tell("ndcg"):
             return model
         floor = KEPT_NDCG * bench.judge.merit(bench.data.fitted(model.parts[0]), "ndcg")
-        results = {weight: bench.judge.alone(model.but(weight=weight).fit(bench.data)) for weight in WEIGHTS}
+        results = {weight: bench.judge.result(model.but(weight=weight).fit(bench.data)) for weight in WEIGHTS}
         good = [weight for weight in WEIGHTS if results[weight].value("ndcg") >= floor] or [WEIGHTS[0]]
         return model.but(weight=max(good, key=lambda weight: results[weight].value("likability")))
 

@@ -30,7 +30,7 @@ class Network(Model):
     def _sized(self, data: Training) -> Self:
         n_rows = max(len(data.rows.items), 1)
         batch = self.batch_size or min(4096, 256 << max(0, (n_rows // 100_000).bit_length() - 1))
-        return self.but(batch_size=batch, epochs=self.epochs or max(2, min(30, 50_000_000 // n_rows)))
+        return self.but(batch_size=batch, epochs=self.epochs or max(2, min(30, 100_000_000 // n_rows)))
 
     def settle(self, bench: Bench) -> Self:
         """Train until the validation loss stops falling. A refit then runs for the best number of epochs."""

@@ -27,5 +27,4 @@ class NeuralMf(EmbeddingNetwork):
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.embeddings import RatingLearner
 
-        # Embeddings start about 1, where a product (1 + a)(1 + b) holds each side's own bias as well as a * b.
-        return RatingLearner(self, data, joined="multiplied", squashed=False, centre=1.0)
+        return RatingLearner(self, data, joined="multiplied", squashed=False)

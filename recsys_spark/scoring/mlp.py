@@ -47,8 +47,7 @@ class Mlp(Vectors):
     scale: Scale | None  # with a scale the output is a rating; without, a logit
     squashed: bool  # by a sigmoid
     shortlist: int = 0  # 0: every item is scored
-    anchors: np.ndarray | None = None  # see `with_shortlist`
-    anchor_terms: np.ndarray | None = None
+    anchors: list[np.ndarray] | None = None  # their embeddings and terms, then a layer from their scores to `sketch`
     sketch: np.ndarray | None = None
     user_side: UserSide | None = field(default=None, metadata={"stored": False})
     network: Any = field(default=None, metadata={"stored": False})  # the Keras model, on the driver only
@@ -71,7 +70,7 @@ class Mlp(Vectors):
         return batch.once(self, "users", lambda: self.user_side and self.user_side.of(batch.users.user_idx))
 
     def raw(
-        self, users: np.ndarray, rows: np.ndarray, items: np.ndarray, side: tuple[Any, Any] | None = None
+        self, users: np.ndarray, rows: np.ndarray, items: np.ndarray, side: list[np.ndarray] | None = None
     ) -> np.ndarray:
         """The output before any sigmoid, for pairs. `side` stands in for the items' embeddings and terms."""
         vectors, item_term = side or (self.vectors, self.item_term)
@@ -109,7 +108,7 @@ class Mlp(Vectors):
         out[known] = self.raw(users, rows[known], items[known])
         return out
 
-    def _grid(self, users: np.ndarray, items: np.ndarray, side: tuple[Any, Any] | None = None) -> np.ndarray:
+    def _grid(self, users: np.ndarray, items: np.ndarray, side: list[np.ndarray] | None = None) -> np.ndarray:
         """[users, items], NaN for users who were not trained on."""
         out = np.full((len(users), len(items)), np.nan, np.float32)
         trained, step = np.flatnonzero(~np.isnan(users[:, 0])), 2**18 // max(len(items), 1) + 1
@@ -126,11 +125,11 @@ class Mlp(Vectors):
         users = self._users(batch)
         if self.shortlist:
             assert self.anchors is not None and self.sketch is not None
-            on_anchors = self._grid(
-                users, np.arange(len(self.anchors), dtype=np.int32), (self.anchors, self.anchor_terms)
-            )
+            on_anchors = self._grid(users, np.arange(len(self.anchors[0]), dtype=np.int32), self.anchors[:2])
             index = self._index(batch.allowed, self.sketch)
-            candidates = topn.of_vectors(batch, on_anchors, index, max(self.shortlist, 2 * n))[0]
+            candidates = topn.of_vectors(
+                batch, dense_layers(on_anchors, self.anchors[2:]), index, max(self.shortlist, 2 * n)
+            )[0]
             raw = spread(candidates, self._raw_where_known(users, *pairs_of(candidates)))
         else:
             candidates = np.flatnonzero(self.known & batch.allowed).astype(np.int32)
@@ -152,12 +151,25 @@ class Mlp(Vectors):
         leaders = np.unique(np.argsort(-grid, axis=1)[:, :100])  # it is the top of a list that must be right
         pivots = linalg.qr(grid[:, leaders], mode="r", pivoting=True)[1]
         chosen = leaders[pivots[:ANCHORS]]
-        sketch = np.zeros((len(self.vectors), len(chosen)), np.float32)
-        sketch[items] = (np.linalg.pinv(grid[:, chosen].astype(np.float64), 1e-4) @ grid).T
-        anchors = items[chosen]
-        return replace(
-            self, shortlist=size, anchors=self.vectors[anchors], anchor_terms=self.item_term[anchors], sketch=sketch
-        )
+        means = grid.mean(axis=0, dtype=np.float64)
+        left, sizes, right = np.linalg.svd(grid[:, chosen] - means[chosen], full_matrices=False)
+        kept = sizes > 1e-4 * sizes[0]
+        factors = (grid - means).T @ left[:, kept]  # a user's own factors are (scores - means) @ right.T / sizes
+        # Any scaling of a column gives the same guess. This one makes an item's norm grow with its mean score,
+        # so that the top-N kernel meets good items first and stops early.
+        balance = np.sqrt(factors.std(axis=0) * np.sqrt(len(sample)) + 1e-12)
+        lifted, constant = means - means.min(), np.sqrt(np.ptp(means) + 1e-12)
+        sketch = np.zeros((len(self.vectors), kept.sum() + 1), np.float32)
+        sketch[items] = np.c_[factors / balance, lifted / constant]
+        weights = np.c_[right[kept].T / sizes[kept] * balance, np.zeros(len(chosen))]
+        bias = np.append(-means[chosen] @ weights[:, :-1], constant)
+        anchors = [
+            self.vectors[items[chosen]],
+            self.item_term[items[chosen]],
+            weights.astype(np.float32),
+            bias.astype(np.float32),
+        ]
+        return replace(self, shortlist=size, anchors=anchors, sketch=sketch)
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})

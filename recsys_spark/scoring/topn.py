@@ -3,10 +3,12 @@
 A list is a heap with its worst entry on top. Of equal scores the lower item index wins.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from recsys_spark.scoring.scorer import Batch, Ranked
 
@@ -14,57 +16,63 @@ USER_TILE = 512
 ITEM_TILE = 512
 
 
-@njit(inline="always")
-def _worse(score: float, item: int, other_score: float, other_item: int) -> bool:
-    return score < other_score or (score == other_score and item > other_item)
+# Helpers that allocate nothing are compiled without reference counting, which would cost more than their work.
+_lean = njit(cache=True, nogil=True, _nrt=False, fastmath={"reassoc", "contract"})
+_EMPTY = np.int64(-(2**63))
+_LOW = 0xFFFFFFFF
+
+
+@_lean
+def _key(score: float, item: int) -> int:
+    """A score and an item as one integer, which is larger for the better entry."""
+    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # adding 0 turns -0 into 0
+    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | (_LOW - item)
+
+
+@_lean
+def _score_of(key: int) -> float:
+    bits = key >> 32
+    return np.float32(-np.inf) if key == _EMPTY else np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)).view(np.float32)
+
+
+@_lean
+def _offer(heaps: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
+    """Put an item in a user's list if it is good enough and not barred. Returns the score to beat from now on."""
+    heap, key = heaps[user], _key(score, item)
+    if key > heap[0]:
+        low, size = np.uint64(indptr[user]), np.uint64(indptr[user + 1] - indptr[user])
+        if size:
+            while size > 1:
+                half = size >> np.uint64(1)
+                low += half if barred[low + half] <= item else np.uint64(0)
+                size -= half
+        if not size or barred[low] != item:
+            at, child, one, last = np.uint64(0), np.uint64(1), np.uint64(1), np.uint64(len(heap) - 1)
+            while child <= last:
+                child += np.uint64(heap[min(child + one, last)] < heap[child])
+                if heap[child] >= key:
+                    break
+                heap[at] = heap[child]
+                at, child = child, child + child + one
+            heap[at] = key
+    return _score_of(heap[0])
 
 
 @njit(cache=True, nogil=True)
-def _sift(items: np.ndarray, scores: np.ndarray, user: int, size: int, item: int, score: float) -> None:
-    """Put an entry in place of the heap's top."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and _worse(
-            scores[user, child + 1], items[user, child + 1], scores[user, child], items[user, child]
-        ):
-            child += 1
-        if not _worse(scores[user, child], items[user, child], score, item):
-            break
-        items[user, at], scores[user, at] = items[user, child], scores[user, child]
-        at = child
-    items[user, at], scores[user, at] = item, score
-
-
-@njit(inline="always")
-def _offer(items: np.ndarray, scores: np.ndarray, user: int, item: int, score: float, barred: tuple) -> None:
-    if _worse(scores[user, 0], items[user, 0], score, item):  # never true of NaN
-        low, high = barred[0][user], barred[0][user + 1]
-        stop = high
-        while low < high:
-            middle = (low + high) >> 1
-            if barred[1][middle] < item:
-                low = middle + 1
-            else:
-                high = middle
-        if low == stop or barred[1][low] != item:
-            _sift(items, scores, user, items.shape[1], item, score)
-
-
-@njit(cache=True, nogil=True)
-def _best_first(items: np.ndarray, scores: np.ndarray) -> None:
-    for user in range(len(items)):
-        for size in range(items.shape[1] - 1, 0, -1):
-            item, score = items[user, size], scores[user, size]
-            items[user, size], scores[user, size] = items[user, 0], scores[user, 0]
-            _sift(items, scores, user, size, item, score)
-
-
-def _ranked(kernel, batch: Batch, n: int, *args: object) -> Ranked:  # type: ignore[no-untyped-def]
-    items, scores = np.full((len(batch), n), -1, np.int32), np.full((len(batch), n), -np.inf, np.float32)
-    kernel(items, scores, batch.barred, *args)
-    _best_first(items, scores)
+def _unpacked(keys: np.ndarray) -> Ranked:
+    items, scores = np.empty(keys.shape, np.int32), np.empty(keys.shape, np.float32)
+    for user in range(len(keys)):
+        for at in range(keys.shape[1]):
+            key = keys[user, keys.shape[1] - 1 - at]
+            items[user, at], scores[user, at] = _LOW - (key & _LOW) if key != _EMPTY else -1, _score_of(key)
     return items, scores
+
+
+def _ranked(kernel: Callable[..., None], batch: Batch, n: int, *args: object) -> Ranked:
+    heaps = np.full((len(batch), n), _EMPTY)
+    kernel(heaps, *batch.barred, *args)
+    heaps.sort(axis=1)
+    return _unpacked(heaps)
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,8 @@ class ByNorm:
         items = np.flatnonzero(candidates).astype(np.int32)
         norms = np.linalg.norm(vectors[items], axis=1)
         order = np.argsort(-norms, kind="stable")
-        return cls(items[order], np.ascontiguousarray(vectors[items[order]], np.float32), norms[order])
+        whole_tiles = np.pad(vectors[items[order]].astype(np.float32), ((0, -len(items) % ITEM_TILE), (0, 0)))
+        return cls(items[order], whole_tiles, norms[order])
 
 
 def of_vectors(batch: Batch, users: np.ndarray, index: ByNorm, n: int) -> Ranked:
@@ -91,7 +100,14 @@ def of_vectors(batch: Batch, users: np.ndarray, index: ByNorm, n: int) -> Ranked
 
 def of_scores(batch: Batch, candidates: np.ndarray, values: np.ndarray, n: int) -> Ranked:
     """From [users, width] scores; `candidates` is [width] or [users, width] items. NaN and -1 are passed over."""
-    return _ranked(_scan, batch, n, np.atleast_2d(candidates).astype(np.int32, copy=False), values, batch.allowed)
+    return _ranked(
+        _scan,
+        batch,
+        n,
+        np.ascontiguousarray(np.atleast_2d(candidates), np.int32),
+        np.ascontiguousarray(values, np.float32),
+        batch.allowed,
+    )
 
 
 def of_order(batch: Batch, order: np.ndarray, values: np.ndarray, n: int) -> Ranked:
@@ -99,7 +115,7 @@ def of_order(batch: Batch, order: np.ndarray, values: np.ndarray, n: int) -> Ran
     return _ranked(_walk, batch, n, order, values)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@_lean
 def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> float:
     total = np.float32(0)
     for k in range(left.shape[1]):
@@ -115,29 +131,53 @@ def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: n
     return out
 
 
-@njit(inline="always")
-def _count_from(block: np.ndarray, row: int, start: int, stop: int, floor: float) -> int:
-    """A loop with no branch, which compiles to vector instructions."""
+@_lean
+def _passing(values: np.ndarray, start: int, floor: float) -> int:
+    """A bit for each of the 32 values from `start` that is at least `floor`. It compiles to vector instructions."""
+    bits = np.uint32(0)
+    for at in range(np.uint32(32)):
+        bits = np.uint32(bits | (np.uint32(values[np.uint64(start) + at] >= floor) << at))
+    return bits
+
+
+@_lean
+def _reaches(values: np.ndarray, floor: float) -> bool:
     hits = np.int32(0)
-    for at in range(np.uint64(start), np.uint64(stop)):
-        hits = np.int32(hits + np.int32(block[row, at] >= floor))
-    return hits
+    for at in range(len(values)):
+        hits = np.int32(hits + np.int32(values[at] >= floor))
+    return hits > 0
+
+
+@_lean
+def _sieve(
+    heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, slack: np.ndarray,
+    block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, floors: np.ndarray,
+) -> None:  # fmt: skip
+    """BLAS only sieves. Its last bits depend on the tile's shape, so what passes is scored again."""
+    for row in range(len(block)):
+        user, values = live[row], block[row]
+        floor = floors[user] - slack[row]
+        if _reaches(values, floor):
+            for group in range(0, ITEM_TILE, 32):
+                bits = _passing(values, group, floor)
+                while bits:
+                    at = group + np.int64(trailing_zeros(bits))
+                    bits &= bits - 1
+                    if values[at] >= floor and start + at < len(ids):
+                        score = _dot(users, user, vectors, start + at)
+                        floors[user] = _offer(heaps, user, ids[start + at], score, indptr, barred)
+                        floor = floors[user] - slack[row]
 
 
 @njit(cache=True, nogil=True)
 def _tiles(
-    items: np.ndarray,
-    scores: np.ndarray,
-    barred: tuple,
-    users: np.ndarray,
-    user_norms: np.ndarray,
-    ids: np.ndarray,
-    vectors: np.ndarray,
-    norms: np.ndarray,
-) -> None:
+    heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
+    ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray,
+) -> None:  # fmt: skip
     width = users.shape[1]
     rounding = np.float32(2.4e-7 * (width + 4))  # bounds a float32 dot product's error, relative to the norms
-    packed, buffer = np.empty((USER_TILE, width), np.float32), np.empty(USER_TILE * ITEM_TILE, np.float32)
+    packed, block = np.empty((USER_TILE, width), np.float32), np.empty((USER_TILE, ITEM_TILE), np.float32)
+    floors, slack = np.full(len(users), -np.inf, np.float32), np.empty(USER_TILE, np.float32)
     for first in range(0, len(users), USER_TILE):
         live = np.arange(first, min(first + USER_TILE, len(users)))
         n_live = len(live)
@@ -145,60 +185,51 @@ def _tiles(
             kept = 0
             for at in range(n_live):
                 user = live[at]
-                if user_norms[user] * norms[start] * (1 + rounding) >= scores[user, 0]:
+                most = user_norms[user] * norms[start]
+                if most * (1 + rounding) >= floors[user]:
                     if kept != at or start == 0:
                         live[kept] = user
                         for k in range(width):
                             packed[kept, k] = users[user, k]
+                    slack[kept] = rounding * most
                     kept += 1
             n_live = kept
             if n_live == 0:
                 break
-            size = min(ITEM_TILE, len(ids) - start)
-            block = buffer[: n_live * size].reshape(n_live, size)
-            np.dot(packed[:n_live], vectors[start : start + size].T, block)
-            for row in range(n_live):
-                user = live[row]
-                # BLAS only sieves. Its last bits depend on the tile's shape, so what passes is scored again.
-                slack = np.float32(rounding * user_norms[user] * norms[start])
-                floor = scores[user, 0] - slack
-                if _count_from(block, row, 0, size, floor) == 0:
-                    continue
-                for group in range(0, size, 64):
-                    stop = min(group + 64, size)
-                    if _count_from(block, row, group, stop, floor):
-                        for at in range(group, stop):
-                            if block[row, at] >= floor:
-                                exact = _dot(users, user, vectors, start + at)
-                                _offer(items, scores, user, ids[start + at], exact, barred)
-                                floor = scores[user, 0] - slack
+            np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
+            _sieve(heaps, indptr, barred, users, live, slack, block[:n_live], start, ids, vectors, floors)
 
 
-@njit(cache=True, nogil=True)
+@_lean
 def _scan(
-    items: np.ndarray,
-    scores: np.ndarray,
-    barred: tuple,
+    heaps: np.ndarray,
+    indptr: np.ndarray,
+    barred: np.ndarray,
     candidates: np.ndarray,
     values: np.ndarray,
     allowed: np.ndarray,
 ) -> None:
     for user in range(len(values)):
-        row = min(user, len(candidates) - 1)
-        for at in range(values.shape[1]):
-            if values[user, at] >= scores[user, 0]:
-                item = candidates[row, at]
-                if item >= 0 and allowed[item]:
-                    _offer(items, scores, user, item, values[user, at], barred)
+        items, scores, floor = candidates[min(user, len(candidates) - 1)], values[user], np.float32(-3e38)
+        for group in range(0, len(scores), 32):
+            bits = (
+                _passing(scores, group, floor)
+                if group + 32 <= len(scores)
+                else np.uint32(_LOW >> (group + 32 - len(scores)))
+            )
+            while bits:
+                at = group + np.int64(trailing_zeros(bits))
+                bits &= bits - 1
+                if scores[at] >= floor and items[at] >= 0 and allowed[items[at]]:
+                    floor = max(floor, _offer(heaps, user, items[at], scores[at], indptr, barred))
 
 
-@njit(cache=True, nogil=True)
-def _walk(items: np.ndarray, scores: np.ndarray, barred: tuple, order: np.ndarray, values: np.ndarray) -> None:
-    for user in range(len(items)):
+@_lean
+def _walk(heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray, values: np.ndarray) -> None:
+    for user in range(len(heaps)):
         for item in order:
-            if items[user, 0] >= 0:
+            if _offer(heaps, user, item, values[item], indptr, barred) > -np.inf:
                 break
-            _offer(items, scores, user, item, values[item], barred)
 
 
 @njit(cache=True, nogil=True)

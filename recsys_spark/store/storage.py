@@ -249,7 +249,9 @@ def locate(path: str) -> Location:
         return HadoopLocation(path)
     spark = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
     if spark and spark._instantiatedSession:
-        system, target = HadoopLocation(path)._at()
+        system = HadoopLocation("/")._at()[0]
         if system.getUri().getScheme() != "file":
-            return HadoopLocation(system.makeQualified(target).toString())
+            return HadoopLocation(
+                system.makeQualified(HadoopLocation(f"./{path}" if path[0] != "/" else path)._at()[1]).toString()
+            )
     return Location(os.path.abspath(os.path.expanduser(path)))

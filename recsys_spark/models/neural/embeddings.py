@@ -13,21 +13,18 @@ from recsys_spark.scoring.mlp import Mlp, UserSide
 from recsys_spark.scoring.scorer import Scorer
 
 EXACT_FLOPS = 2e11  # every item is scored while that costs all users together no more
-SPREAD = 0.01
 SHORTLIST = 200
 SKETCH_USERS = 96
 
 
 class _EmbeddingLearner(Learner):
-    def __init__(
-        self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool, centre: float, start: float
-    ) -> None:
+    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool, start: float) -> None:
         """`joined` is concatenated, multiplied or both. `start` is the output before any training."""
         super().__init__(model, data)
-        self.joined, self.squashed, self.centre = joined, squashed, centre
+        self.joined, self.squashed = joined, squashed
         self.tables = tuple(
             keras.layers.Embedding(
-                count, model.factors, keras.initializers.RandomNormal(centre, SPREAD, self.seed()), name=name
+                count, model.factors, keras.initializers.RandomNormal(0, 0.01, self.seed()), name=name
             )
             for name, count in (("users", int(self.trained.sum())), ("items", data.n_items))
         )
@@ -72,10 +69,24 @@ class _EmbeddingLearner(Learner):
 
 
 class RatingLearner(_EmbeddingLearner):
-    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool, centre: float = 0) -> None:
+    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool) -> None:
         mean = float(np.clip(data.scale.to_unit(data.items.mean), 0.01, 0.99))
-        super().__init__(model, data, joined, squashed, centre, np.log(mean / (1 - mean)) if squashed else mean)
+        super().__init__(model, data, joined, squashed, np.log(mean / (1 - mean)) if squashed else mean)
         self.unit = data.scale.span
+        if joined == "multiplied":
+            self._start_as_biased_factors(mean)
+
+    def _start_as_biased_factors(self, mean: float) -> None:
+        """From random weights the product's gradient is too weak to learn from, so start as mean + dot product.
+
+        Each side has one coordinate near 1, which makes the other side's same coordinate a bias.
+        """
+        self.centres = np.eye(2, self.settings.factors, dtype=np.float32)
+        for table, centre in zip(self.tables, self.centres, strict=True):
+            table.embeddings.assign_add(np.broadcast_to(centre, table.embeddings.shape))
+        for at, layer in enumerate(layer for layer in self.head.layers if layer.weights):
+            kernel, bias = layer.get_weights()
+            layer.set_weights([(1 + kernel) / (len(kernel) if at else 1), np.full_like(bias, 0 if at else mean)])
 
     def examples(self, users: np.ndarray, items: np.ndarray, ratings: np.ndarray, learning: bool) -> Examples:
         return users, items, self.data.scale.to_unit(ratings), np.ones_like(ratings)
@@ -88,7 +99,7 @@ class ClickLearner(_EmbeddingLearner):
     unit = np.nan  # an absolute error of logits means nothing
 
     def __init__(self, model: Any, data: Training) -> None:
-        super().__init__(model, data, "both", squashed=False, centre=0, start=-np.log(model.negatives))
+        super().__init__(model, data, "both", squashed=False, start=-np.log(model.negatives))
         self.examples_a_row = 1 + model.negatives
         self.candidates = np.flatnonzero(data.known).astype(np.int32)
         self.seen = data.rows.indptr[np.append(self.trained, True)], np.searchsorted(self.candidates, data.rows.items)

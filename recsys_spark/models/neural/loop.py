@@ -19,15 +19,13 @@ from recsys_spark.scoring.scorer import Scorer
 
 Examples = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # user side, item side, target, weight
 
-FIRST_SQUARE = 0.1
-
 
 class Learner:
     """A network in training. `head` maps the two sides to an output; with `tables`, the sides index those."""
 
     head: keras.Model
     tables: tuple[Any, ...] = ()  # Embedding layers
-    centre = 0.0  # where the penalty pulls embeddings to
+    centres: Any = (0.0, 0.0)  # where the penalty pulls each table's rows to
     unit = 1.0  # of the output, in ratings
     examples_a_row = 1
 
@@ -98,7 +96,7 @@ class Learner:
         dense = [variable.value for variable in self.head.trainable_variables]
         moments = [[tf.Variable(tf.zeros_like(each)) for _ in range(2)] for each in dense]
         tables = [layer.embeddings.value for layer in self.tables]
-        squares = [tf.Variable(tf.fill(table.shape, FIRST_SQUARE)) for table in tables]
+        squares = [tf.Variable(tf.fill(table.shape, 0.1)) for table in tables]
         steps = tf.Variable(0.0)
 
         def learn(left: Any, right: Any, targets: Any, weights: Any) -> Any:
@@ -119,10 +117,10 @@ class Learner:
                     var=variable.handle, m=first.handle, v=second.handle, beta1_power=0.0, beta2_power=0.0, lr=rate,
                     beta1=0.9, beta2=0.999, epsilon=1e-7, grad=slope,
                 )  # fmt: skip
-            for table, square, side, slope, (rows, where) in zip(
-                tables, squares, sides, side_slopes, touched, strict=False
+            for table, square, centre, side, slope, (rows, where) in zip(
+                tables, squares, self.centres, sides, side_slopes, touched, strict=False
             ):
-                slope = tf.math.unsorted_segment_sum(slope + settings.l2 * (side - self.centre), where, tf.size(rows))
+                slope = tf.math.unsorted_segment_sum(slope + settings.l2 * (side - centre), where, tf.size(rows))
                 tf.raw_ops.ResourceSparseApplyAdagrad(
                     var=table.handle, accum=square.handle, lr=settings.embedding_rate, grad=slope, indices=rows
                 )
