@@ -96,7 +96,7 @@ def fit(
     """
     spark = ratings.sparkSession
     if output is None:
-        if not spark.sparkContext.master.startswith("local"):
+        if not str(spark.sparkContext.master).startswith("local"):
             raise InputError("on a cluster, pass output=: a folder that the executors can reach")
         output = tempfile.mkdtemp(prefix="recsys-")
         atexit.register(shutil.rmtree, output, ignore_errors=True)

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 import psutil
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
@@ -63,7 +64,8 @@ def start() -> SparkSession:
     defaults = DEFAULTS | (LOCAL_DEFAULTS if (conf.get("spark.master") or "local").startswith("local") else {})
     if not terminal.is_verbose():
         defaults["spark.log.level"] = "OFF"
-        for name in ("py4j", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        for name in ("root", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # py4j logs to the root
+            logging.getLogger(name).setLevel(logging.CRITICAL)
             logging.getLogger(name).disabled = True
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
@@ -97,10 +99,16 @@ def if_submitted() -> AbstractContextManager[object]:
 
 def _show_stages(spark: SparkSession, done: threading.Event) -> None:
     tracker = spark.sparkContext.statusTracker()
-    while terminal.shows_bars() and not done.wait(0.5):
-        for stage in tracker.getActiveStageIds()[:1]:
-            info, shown = tracker.getStageInfo(stage), 0
-            with terminal.bar(f"Spark stage {stage}", info.numTasks if info else 0, "tasks") as advance:
-                while info and stage in tracker.getActiveStageIds() and not done.wait(0.2):
-                    advance(info.numCompletedTasks - shown)
-                    info, shown = tracker.getStageInfo(stage), info.numCompletedTasks
+
+    def follow(stage: int) -> None:
+        info, shown = tracker.getStageInfo(stage), 0
+        with terminal.bar(f"Spark stage {stage}", info.numTasks if info else 0, "tasks") as advance:
+            while info and stage in tracker.getActiveStageIds() and not done.wait(0.2):
+                advance(info.numCompletedTasks - shown)
+                shown = info.numCompletedTasks
+                info = tracker.getStageInfo(stage)
+
+    with suppress(Py4JError, OSError):  # the JVM has gone
+        while terminal.shows_bars() and not done.wait(0.5):
+            for stage in tracker.getActiveStageIds()[:1]:
+                follow(stage)

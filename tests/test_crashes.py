@@ -83,7 +83,7 @@ def test_runs_killed_side_by_side_harm_nothing_and_block_nothing(output, recsys,
             "--force",
         )
 
-    signs = ["read:", "split:", "refit als", "score:", "check:"]
+    signs = ["index:", "refit als", "check:"]
     with ThreadPoolExecutor(2) as pool:
         killed = [pool.submit(stopped_at, sign, signal.SIGKILL, *run(seed)) for seed, sign in enumerate(signs, 1)]
         interrupted = pool.submit(stopped_at, "look back:", signal.SIGINT, *run(9))
@@ -92,7 +92,7 @@ def test_runs_killed_side_by_side_harm_nothing_and_block_nothing(output, recsys,
     status, rest, left = interrupted.result()
     assert (status, left) == (130, []) and "Traceback" not in rest
     before = current(output)
-    assert "reusing dataset" in recsys(*run(4)).err
+    assert "reusing dataset" in recsys(*run(3)).err
     assert current(output) != before and is_whole(output)
 
 

@@ -146,7 +146,7 @@ def test_bad_input_names_its_cause(read, content, message):
 
 def test_a_cut_off_gzip_and_broken_json_are_refused(read):
     many = HEADER + "".join(f"{at},{at * 7919 % 1000},4,1600000000\n" for at in range(50_000))
-    with pytest.raises(InputError, match="r.csv.gz"):
+    with pytest.raises(InputError, match=r"r\.csv\.gz"):
         read("r.csv.gz", gzip.compress(many.encode())[:-2000])
     with pytest.raises(InputError, match="not JSON"):
         read("r.jsonl", FORMS["rows.jsonl"] + '{"userId": \n')

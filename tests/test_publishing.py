@@ -108,9 +108,12 @@ def test_old_input_is_refused_only_past_the_limit():
 def test_stages_are_reused_only_while_nothing_has_changed(recsys, tmp_path):
     file = write(tmp_path / "in", RATINGS)
     train = "train", "--ratings", file, "--output", tmp_path / "out", "--models", "als"
-    reused = lambda *more: [
-        line.split("reusing ")[1].split()[0] for line in recsys(*train, *more).err.splitlines() if "reusing" in line
-    ]  # noqa: E731
+
+    def reused(*more):
+        return [
+            line.split("reusing ")[1].split()[0] for line in recsys(*train, *more).err.splitlines() if "reusing" in line
+        ]
+
     assert (reused(), reused(), reused("--set", "als.factors=4")) == ([], ["dataset", "models"], ["dataset"])
     before = file.stat()
     file.write_text(file.read_text().replace(",5,", ",4,", 1))

@@ -10,6 +10,13 @@ from recsys_spark.store import publish
 from recsys_spark.store.output import Output
 from recsys_spark.terminal import print_table
 
+_PREFACE = """# Settings
+
+Set any of these with `--set name=value`, or in a TOML file given to `--config`, where `als.factors` is `factors` under
+`[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate a list, and nothing after the
+`=` unsets a value. "Searched" marks a setting that training chooses on validation rows unless you set it.
+`recsys settings` prints this page."""
+
 
 def runs(args: Namespace, values: dict[str, Any]) -> None:
     output = Output(config.build(values).output)
@@ -44,14 +51,7 @@ def rollback(args: Namespace, values: dict[str, Any]) -> None:
 
 def settings(args: Namespace, values: dict[str, Any]) -> None:
     """This is docs/settings.md."""
-    print(
-        "# Settings\n\nSet any of these with `--set name=value`, or in a TOML file given to `--config`, where `als.factors`"
-    )
-    print(
-        "is `factors` under `[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate"
-    )
-    print('a list and nothing after the `=` unsets a value. "Searched" marks a setting that training chooses on')
-    print("validation rows unless you set it. `recsys settings` prints this page.")
+    print(_PREFACE)
     section = None
     for name, field in config.declared():
         if name.rpartition(".")[0] != section:

@@ -25,6 +25,5 @@ def generate(args: Namespace, values: dict[str, Any]) -> None:
 
 def download(args: Namespace, values: dict[str, Any]) -> None:
     folder = grouplens.download(args.release, Path(args.output or "data"), args.mirror or grouplens.BASE_URL)
-    print(
-        f"Fetched {folder}; its README gives GroupLens's terms of use.\nNext: recsys run --ratings {shlex.quote(str(folder))}"
-    )
+    print(f"Fetched {folder}; its README gives GroupLens's terms of use.")
+    print(f"Next: recsys run --ratings {shlex.quote(str(folder))}")

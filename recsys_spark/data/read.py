@@ -162,7 +162,7 @@ def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> Dat
     columns = [table[name] for name in table.columns]
     table = table.where(F.coalesce(*(F.nullif(column, F.lit("")) for column in columns[:2]), *columns[2:]) != "")
     for row in found.skipped:  # wherever they are: joined files repeat their header
-        same = [column.eqNullSafe(text or None) for column, text in zip(columns, row, strict=False)]
+        same = [column.eqNullSafe(F.lit(text or None)) for column, text in zip(columns, row, strict=False)]
         same[0] = same[0] | columns[0].eqNullSafe("\ufeff" + row[0])
         table = table.where(~reduce(Column.__and__, same + [column.isNull() for column in columns[len(row) :]]))
     problem = F.when(columns[-1] != "", F.lit(f"more than {width} fields; quote any that holds the separator"))

@@ -35,7 +35,7 @@ def cross_validate(shop: Workshop, names: list[str], folds: int) -> list[dict]:
     """Under `random` each fold is a share of the rows. Under `next` and `time` each goes one slice further back."""
     dataset, n_users = shop.corpus.dataset, len(shop.judged)
     pooled: dict[str, Result] = defaultdict(Result)
-    coverage = defaultdict(list)
+    coverage: dict[str, list[float]] = defaultdict(list)
     for fold in range(folds):
         log.info("fold %d of %d", fold + 1, folds)
         if dataset.split == "random":

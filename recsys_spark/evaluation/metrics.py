@@ -58,7 +58,8 @@ class Result:
 
 def ranking(hits: np.ndarray, relevant: np.ndarray) -> dict[tuple[str, int | None], Ratio]:
     """From [users, 10] hits and each user's number of relevant items. Users with none do not count."""
-    counted, ratios = (relevant > 0).astype(float), {}
+    counted = (relevant > 0).astype(float)
+    ratios: dict[tuple[str, int | None], Ratio] = {}
     discounts = 1 / np.log2(np.arange(2, hits.shape[1] + 2))
     for k in CUTS:
         found = hits[:, :k].sum(axis=1)
@@ -70,7 +71,7 @@ def ranking(hits: np.ndarray, relevant: np.ndarray) -> dict[tuple[str, int | Non
             "ndcg": hits[:, :k] @ discounts[:k] / ideal,
         }
         ratios |= {(name, k): Ratio(each * counted, counted) for name, each in values.items()}
-    return ratios  # type: ignore[return-value]
+    return ratios
 
 
 def rating_errors(errors: np.ndarray, owners: np.ndarray, n_users: int) -> dict[tuple[str, int | None], Ratio]:

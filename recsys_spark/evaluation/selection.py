@@ -43,7 +43,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             validation = {name: bench.judge.result(scorer) for name, scorer in scorers.items()}
             order = sorted(models, key=lambda name: (-np.nan_to_num(validation[name].value("ndcg")), models[name].cost))
             champion, reason = choose(
-                {name: validation[name] for name in names}, settings, current and current.manifest["champion"]
+                {name: validation[name] for name in names}, settings, current.manifest["champion"] if current else None
             )
             # The test is a night without a refit: the validation rows are folded in, and counts are brought up to date.
             examiner = shop.judge(dataset.slices[1:], dataset.slices[:1] if 0 not in bench.data.slices else ())

@@ -17,12 +17,13 @@ class NeuralMf(EmbeddingNetwork):
     needs = ("ratings",)
     objective = "rmse"
     cost = 62
-    space = {"l2": (0.0, 0.001, 0.003, 0.01, 0.03), "dropout": (0.0, 0.1, 0.3), "factors": (16, 32, 64, 128)}
+    space = {"l2": (0.003, 0.01, 0.02, 0.05), "dropout": (0.0, 0.1, 0.3), "factors": (16, 32, 64, 128)}
 
     factors: int = setting(32, "Length of an embedding.", ge=1, le=1024)
     layers: tuple[PositiveInt, ...] = setting((64,), "Widths of the hidden layers.", min_length=1)
     dropout: float = setting(0.1, "Share of hidden units dropped in training.", ge=0, lt=1)
-    l2: float = setting(0.003, "Penalty on the embeddings of each row.", ge=0)
+    learning_rate: float = setting(0.0003, "Adam's, for the dense layers.", gt=0)
+    l2: float = setting(0.02, "Penalty on the embeddings of each row.", ge=0)
 
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.embeddings import RatingLearner

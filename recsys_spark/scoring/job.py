@@ -1,4 +1,4 @@
-"""The distributed jobs. The item side is broadcast, the user side rides with each user's row, and nothing is collected."""
+"""The distributed jobs. The item side is broadcast, and the user side rides with each user's row."""
 
 import pickle
 from collections.abc import Callable, Iterator

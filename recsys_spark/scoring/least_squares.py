@@ -174,7 +174,7 @@ def draw(
     """
     out = np.empty(noise.shape, np.float32)
     b, x, prior, centres, noise = (
-        np.require(each, np.float32, "CW")
+        np.require(each, np.float32, ["C", "W"])
         for each in (b, x, np.broadcast_to(prior, out.shape), np.broadcast_to(centres, out.shape), noise)
     )
     over_rows(_cholesky, rows[0], rows[1], b, x, np.float32(noise_precision), prior, centres, noise, out)

@@ -1,4 +1,4 @@
-"""Similar items. Between unit vectors the squared distance is 2 - 2 * cosine, so the nearest are a top-N by dot product."""
+"""Similar items. Unit vectors' squared distance is 2 - 2 * cosine, so the nearest are a top-N by dot product."""
 
 from dataclasses import dataclass
 

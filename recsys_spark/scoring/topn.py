@@ -23,14 +23,14 @@ _LOW = 0xFFFFFFFF
 
 
 @_lean
-def _key(score: float, item: int) -> int:
+def _key(score: float, item: int) -> np.int64:
     """A score and an item as one integer, which is larger for the better entry."""
     bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # adding 0 turns -0 into 0
     return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | (_LOW - item)
 
 
 @_lean
-def _score_of(key: int) -> float:
+def _score_of(key: int) -> np.float32:
     bits = key >> 32
     return np.float32(-np.inf) if key == _EMPTY else np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)).view(np.float32)
 
@@ -116,7 +116,7 @@ def of_order(batch: Batch, order: np.ndarray, values: np.ndarray, n: int) -> Ran
 
 
 @_lean
-def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> float:
+def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> np.float32:
     total = np.float32(0)
     for k in range(left.shape[1]):
         total += left[row, k] * right[other, k]
@@ -132,7 +132,7 @@ def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: n
 
 
 @_lean
-def _passing(values: np.ndarray, start: int, floor: float) -> int:
+def _passing(values: np.ndarray, start: int, floor: float) -> np.uint32:
     """A bit for each of the 32 values from `start` that is at least `floor`. It compiles to vector instructions."""
     bits = np.uint32(0)
     for at in range(np.uint32(32)):
@@ -145,7 +145,7 @@ def _reaches(values: np.ndarray, floor: float) -> bool:
     hits = np.int32(0)
     for at in range(len(values)):
         hits = np.int32(hits + np.int32(values[at] >= floor))
-    return hits > 0
+    return bool(hits > 0)
 
 
 @_lean

@@ -69,5 +69,5 @@ def _predict(
                 for at in range(len(values)):
                     possible[at] &= mask if values[at] > limit else np.uint32(0xFFFFFFFF)
             for at in range(len(sums)):
-                sums[at] += leaves[tree, np.uint32(trailing_zeros(possible[at]))]
+                sums[at] += leaves[tree][np.uint32(trailing_zeros(possible[at]))]
     return out

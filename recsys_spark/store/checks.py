@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Observation
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config import Settings
@@ -93,10 +93,12 @@ def of_lists(
         yield {"counts": [counts], "items": pa.array([np.unique(items)], pa.list_(pa.int32()))}
 
     found = job.mapped(rows, (allowed, genres), work, "counts array<long>, items array<int>")
-    seen = Observation()
-    totals = (F.sum(F.col("counts")[at]).alias(str(at)) for at in range(len(FAULTS) + 2))
-    n_items = found.observe(seen, *totals).select(F.explode("items")).distinct().count()
-    *counts, fallbacks, n_lists = (seen.get.get(str(at)) or 0 for at in range(len(FAULTS) + 2))
+    first = F.coalesce("at", F.lit(0)) == 0
+    totals = (F.sum(F.when(first, F.col("counts")[at])) for at in range(len(FAULTS) + 2))
+    summary = found.select("counts", F.posexplode_outer("items").alias("at", "item")).agg(
+        *totals, F.countDistinct("item")
+    )
+    *counts, fallbacks, n_lists, n_items = (each or 0 for each in summary.collect()[0])
     checks = [
         Check(name, not count, f"{count:,} {fault}" if count else f"{n_lists:,} lists")
         for (name, fault), count in zip(FAULTS.items(), counts, strict=True)

@@ -39,7 +39,7 @@ def _file(output: Output) -> Location:
 
 def erased(output: Output) -> Erased:
     file = _file(output)
-    content = read_versioned(file) if file.exists() else {"salt": secrets.token_hex(16), "hashes": []}
+    content: Manifest = read_versioned(file) if file.exists() else {"salt": secrets.token_hex(16), "hashes": []}
     return Erased(content["salt"], content["hashes"])
 
 

@@ -1,4 +1,4 @@
-"""The output folder. Each attempt writes only to folders of its own, and a folder is finished once it has a manifest."""
+"""The output folder. An attempt writes only to folders of its own, which are finished once they have a manifest."""
 
 import json
 import re

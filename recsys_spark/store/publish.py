@@ -38,7 +38,7 @@ def state_of(output: Output, run: Folder, current: Folder | None) -> str:
         return "current"
     if output.mark("withdrawn", run.id).exists():
         return "rolled back"
-    return {"passed": "earlier"}.get(run.manifest["verdict"], run.manifest["verdict"])
+    return "earlier" if run.manifest["verdict"] == "passed" else run.manifest["verdict"]
 
 
 def rollback(output: Output, run_id: str | None, blocked: tuple[str, ...], catalog_schema: str | None) -> Folder:

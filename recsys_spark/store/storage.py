@@ -213,7 +213,7 @@ class HadoopLocation(Location):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        yield  # These stores have no lock that dies with its holder. Runs share no folder, and the last to publish wins.
+        yield  # No lock here dies with its holder. Runs share no folder, and the last to publish wins.
 
 
 class _JavaStream(io.RawIOBase):

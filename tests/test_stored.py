@@ -1,0 +1,28 @@
+"""Outputs of earlier formats must open, whole. Never change a folder in `stored/`: add one for each new format.
+
+Each was made by `recsys run` with every model, at its smallest, on `planted(users=60)`.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from planted import lists, planted, table, write
+
+from recsys_spark.models.neural.backend import keras
+
+
+@pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
+def test_stored_models_give_their_stored_lists(stored, recsys, tmp_path):
+    output = shutil.copytree(stored, tmp_path / "out")
+    before = dict(list(table(output, "model_recommendations").groupby("model")))
+    assert len(before) == 15 and len([keras.models.load_model(file) for file in output.glob("models/*/*.keras")]) == 4
+    assert [
+        row["item_id"] for row in recsys("recommend", "--user", 5, "-n", 3, "--output", output, "--json").json()
+    ] == lists(table(output))["5"]
+
+    recsys("score", "--ratings", write(tmp_path / "in", *planted(users=60)), "--output", output, "--top-n", 3)
+    for model, rows in table(output, "model_recommendations").groupby("model"):
+        same = [lists(before[model])[user] == items for user, items in lists(rows).items()]
+        assert sum(same) >= 58, model  # another processor may round a near tie the other way
+    recsys("rollback", "--output", output)
