@@ -105,6 +105,20 @@ def values_of(args: argparse.Namespace) -> dict[str, Any]:
     return (config.read_toml(path) if path else {}) | config.assignments(getattr(args, "set", []), "--set") | given
 
 
+def _values_or_status(args: argparse.Namespace) -> dict[str, Any]:
+    """A night that fails on its config file must not leave the last night's status standing."""
+    from recsys_spark.errors import InputError
+    from recsys_spark.store import output, status
+
+    try:
+        return values_of(args)
+    except InputError:
+        if COMMANDS[args.command][0] != "nightly" or not args.output:
+            raise
+        with status.recorded(output.Output(args.output), args.command):
+            raise
+
+
 def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
@@ -118,7 +132,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     try:
         module = importlib.import_module(f"recsys_spark.commands.{COMMANDS[args.command][0]}")
-        getattr(module, args.command)(args, values_of(args))
+        getattr(module, args.command)(args, _values_or_status(args))
     except KeyboardInterrupt:
         print("recsys: interrupted; what was published stays", file=sys.stderr)
         return 130

@@ -26,7 +26,7 @@ class Data(Section):
     )
     feedback: Literal["ratings", "counts", "clicks"] | None = setting(None, "Follows from the columns unless set.")
     encoding: str | None = setting(None, "Encoding of text files that are not UTF-8 or a known MovieLens layout.")
-    time_format: str | None = setting(None, "A Spark date pattern such as `dd/MM/yyyy`, for dates that are not ISO.")
+    time_format: str | None = setting(None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, or `unix`.")
     scale: tuple[float, float] | None = setting(None, "Lowest and highest rating. Unset: those in the data.")
     liked_above: float | None = setting(None, "A rating above this is liked. Unset: 60% of the scale's top.")
     max_bad_share: float = setting(0.0, "Share of bad rows tolerated; they go to a rejects table.", ge=0, lt=1)

@@ -24,7 +24,7 @@ def test_users_who_rated_everything_or_all_but_three_with_all_ratings_equal(run)
 
 
 def test_one_user_and_a_catalogue_that_lacks_one_item_and_repeats_another(run):
-    movies = pd.DataFrame({"movieId": [1, 3, 3], "title": ["One", None, "Three"], "genres": ["A", "A", "A"]})
+    movies = pd.DataFrame({"movieId": [1, 3, 3], "title": ["One", None, "Three"], "genres": "A", "release.date": 1})
     found = run([(1, 1, 5, 10**9), (1, 2, 1, 10**9 + 1)], movies)
     assert found[["user_id", "item_id", "title"]].to_numpy().tolist() == [["1", "3", "Three"]]
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from recsys_spark import config
-from recsys_spark.data import clean, prepare, stage
+from recsys_spark.data import clean, layout, prepare, stage
+from recsys_spark.data.read import Source
 from recsys_spark.errors import InputError
 from recsys_spark.store.storage import locate
 
@@ -37,9 +38,13 @@ FORMS = {
     "aligned.txt": text(" {:8} {:12} {}   {}\n", "user  item  rating  time\n"),
     "reordered.csv": text("{3}000,{2},{1},{0}\n", "timestamp,rating,movie_id,user_id\n"),
     "dates.csv": text("{0},{1},{2},{date}\n"),
+    "mixed ends.csv": CLEAN.replace("\n", "\r\n", 1).replace("NA", '"NA"'),
+    "returns.csv": CLEAN.replace("\n", "\r").replace("NA", '"NA"'),
+    "bars.txt": text("{0}|{1}|{comma}|{3}\n", ""),
+    "wordy title.csv": "Ratings by user, movie, and date\n" + CLEAN,
     "joined.csv": CLEAN.replace("7,a-b", HEADER + "7,a-b"),
     "clean.csv.gz": gzip.compress(CLEAN.encode()),
-    "rows.jsonl": "".join(json.dumps(dict(zip(HEADER.strip().split(","), row, strict=True))) + "\n" for row in ROWS),
+    "rows.JSONL": "".join(json.dumps(dict(zip(HEADER.strip().split(","), row, strict=True))) + "\n" for row in ROWS),
 }
 
 
@@ -123,6 +128,12 @@ def test_feedback_follows_from_the_columns(read, content, feedback, liked_above,
         ("user,item,grade\n1,2,4\n", '"grade" holds numbers'),
         ("user_id,userId,item,rating\n1,1,2,4\n", "2 columns that could be user_id"),
         ("1,2,3,4,5\n", "no header.*data.columns"),
+        ("user;item;plays\n1;2;1.200\n", 'line 2: count "1.200" is ambiguous'),
+        ("user,item,date\n1,2,44160\n", "data.time_format=spreadsheet"),
+        ('user\titem\trating\ttext\n1\t1\t4\t"Good\n2\t2\t4\tx\n3\t3\t4\t12"\n', "a quote is left open"),
+        ("user,item,rating,seen_date\n1,2,4,2020-01-01\n", '"seen_date" holds times'),
+        ("alice,apple,\nbob,pear,4\nbob,fig,4\n", "line 1: rating is missing"),
+        (CLEAN + "8,1,4,1600000000\n" * 30 + "8,2,4,9999-12-31\n", "1 rows of r.csv are dated in the future"),
         ("1,2,4000\n", "data.feedback=counts"),
         (CLEAN + "\n8,1,four,1600000000\n", 'r.csv line 6: rating "four" is not a number'),
         (CLEAN + "8,1,NaN,1600000000\n", 'line 5: rating "NaN"'),
@@ -144,12 +155,25 @@ def test_bad_input_names_its_cause(read, content, message):
         read("r.csv", content)
 
 
+@pytest.mark.parametrize(
+    ("content", "kind", "ids"),
+    [
+        ("1::Heat::Crime\n2::The Game (1997)::Comedy\n", layout.CATALOGUE, ["1", "2"]),
+        ("1,Heat,Crime\n2,Akira,Anime\n", layout.CATALOGUE, ["1", "2"]),
+        ("Toy Story\nStar Wars\n", layout.ITEM_LIST, ["Toy Story", "Star Wars"]),
+    ],
+)
+def test_words_in_the_data_are_no_header_or_separator(spark, tmp_path, content, kind, ids):
+    (tmp_path / "items").write_text(content)
+    assert [row["item_id"] for row in Source.of(str(tmp_path / "items"), kind).read(spark).collect()] == ids
+
+
 def test_a_cut_off_gzip_and_broken_json_are_refused(read):
     many = HEADER + "".join(f"{at},{at * 7919 % 1000},4,1600000000\n" for at in range(50_000))
     with pytest.raises(InputError, match=r"r\.csv\.gz"):
         read("r.csv.gz", gzip.compress(many.encode())[:-2000])
     with pytest.raises(InputError, match="not JSON"):
-        read("r.jsonl", FORMS["rows.jsonl"] + '{"userId": \n')
+        read("r.jsonl", FORMS["rows.JSONL"] + '{"userId": \n')
 
 
 def test_tolerated_bad_rows_are_kept_in_a_rejects_table(read, tmp_path):

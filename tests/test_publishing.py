@@ -14,7 +14,8 @@ from scipy import sparse
 from recsys_spark import config
 from recsys_spark.data.dataset import Dataset
 from recsys_spark.errors import redact
-from recsys_spark.store import checks, retention
+from recsys_spark.scoring.rules import as_texts
+from recsys_spark.store import checks, erasure, retention
 from recsys_spark.store import models as saved
 from recsys_spark.store.output import Output
 
@@ -172,6 +173,27 @@ def test_an_erased_user_is_nowhere_and_stays_out(recsys, tmp_path):
     assert [len(list((out / kind).iterdir())) for kind in ("runs", "models", "datasets")] == [1, 1, 1]
     recsys("rollback", first, "--output", out, status=2)
     assert "239 users" in recsys("preprocess", *job).out
+
+
+def test_ids_that_pandas_made_floats_are_erased_and_blocked(spark, tmp_path):
+    erasure.record(Output(str(tmp_path)), ["70000000"])
+    users = spark.createDataFrame([(7e7,), (8.0,)], "user_id double")
+    assert as_texts(erasure.erased(Output(str(tmp_path))).without(users)) == ["8"]
+
+
+def test_a_rollback_reads_todays_block_file_and_a_broken_config_leaves_a_status(output, recsys, tmp_path):
+    (tmp_path / "block.txt").write_text(table(output)["item_id"][0])
+    recsys(
+        "rollback",
+        current(output)["run_id"],
+        "--output",
+        output,
+        "--set",
+        f"rules.block_file={tmp_path}/block.txt",
+        status=3,
+    )
+    recsys("run", "--config", tmp_path / "block.txt", "--output", output, status=2)
+    assert json.loads((output / "status.json").read_text())["state"] == "bad input"
 
 
 def test_a_newer_format_is_refused(output, recsys):

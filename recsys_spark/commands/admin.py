@@ -45,7 +45,16 @@ def runs(args: Namespace, values: dict[str, Any]) -> None:
 
 def rollback(args: Namespace, values: dict[str, Any]) -> None:
     built = config.build(values)
-    run = publish.rollback(Output(built.output), args.run_id, built.rules.block, built.store.catalog_schema)
+    output, blocked = Output(built.output), built.rules.block
+    if built.rules.block_file:
+        from recsys_spark import session
+        from recsys_spark.data import layout, read, stage
+        from recsys_spark.scoring.rules import as_texts
+
+        source = read.Source.of(built.rules.block_file, layout.ITEM_LIST, encoding=built.data.encoding)
+        with session.running() as spark, output.scratch() as scratch:
+            blocked += tuple(as_texts(stage.id_table(spark, source, scratch / "block")))
+    run = publish.rollback(output, args.run_id, blocked, built.store.catalog_schema)
     print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
 
 

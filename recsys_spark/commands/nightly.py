@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from recsys_spark import config, pipeline, schema, session
 from recsys_spark.config import Settings
 from recsys_spark.data import prepare, stage
-from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.dataset import Dataset, with_id
 from recsys_spark.data.layout import PAIRS
 from recsys_spark.data.prepare import Inputs
 from recsys_spark.data.read import Source
@@ -25,7 +25,7 @@ from recsys_spark.store import models as saved
 from recsys_spark.store.models import Models
 from recsys_spark.store.output import Folder, Output
 from recsys_spark.store.storage import locate
-from recsys_spark.terminal import plain, print_table
+from recsys_spark.terminal import log, plain, print_table
 
 Job = tuple[SparkSession, Settings, Output, Inputs]
 
@@ -74,7 +74,12 @@ def erase(args: Namespace, values: dict[str, Any]) -> None:
     if not args.user:
         raise InputError("name the users to erase: --user ID or --user ID,ID")
     with _attempt(args, values | {"score.users_file": None}) as (job, record):
-        erasure.record(job[2], args.user.split(","))
+        users, published = [user.strip() for user in args.user.split(",")], job[2].current()
+        for user in users if published else ():
+            known = job[2].root / "datasets" / published.manifest["dataset"] / "user_ids"  # type: ignore[union-attr]
+            if not len(known.read_table(filters=with_id(schema.USER_ID, user))):
+                log.warning('the published run has no user "%s"; is the ID written as in the input?', user)
+        erasure.record(job[2], users)
         _conclude(pipeline.run(*job), job[1], record)
     print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
 
@@ -121,7 +126,8 @@ def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> N
         forceable = all(check["forceable"] for check in manifest["checks"] if not check["passed"])
         raise NotPublished(
             f"run {finished.id} was not published, and what was published stays:{failed}\n"
-            f"See {finished.place / 'report.html'}" + ("; --force publishes all the same" if forceable else "")
+            f"See {finished.place / 'report.html'}"
+            + ("; `recsys run --force` publishes all the same" if forceable else "")
         )
     lists = f"{manifest['lists']['lists']:,} lists by {manifest['champion']}"
     print(

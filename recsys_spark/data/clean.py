@@ -1,10 +1,12 @@
 """From columns as read to typed rows. A row that cannot be read gets a `problem`; none is dropped here."""
 
+import re
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from recsys_spark.data.layout import MAX_FIELD, is_number
+from recsys_spark.data.layout import MAX_FIELD, is_number, looks_like_time
 from recsys_spark.data.read import ADDED
 from recsys_spark.errors import InputError
 from recsys_spark.schema import (
@@ -21,25 +23,29 @@ from recsys_spark.schema import (
     YEAR,
 )
 
+UNIX_EPOCH_DAY = 25_569  # as spreadsheets number days
 MAX_ID = 1000  # bytes
 NO_TIME = "timestamp is missing"
-_DATE_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
+_DATE_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
 
 def feedback_of(raw: DataFrame, given: str | None, columns_given: bool, where: str) -> str:
-    """What the rows are. A column of numbers under a strange name might be ratings, so it is not passed over."""
-    if given != "clicks" and not {RATING, COUNT} & set(raw.columns):
-        if given:
-            raise InputError(f"{where} has no rating or count column, which data.feedback={given} needs")
-        others = [name for name in raw.columns if name not in (USER_ID, ITEM_ID, TIMESTAMP, *ADDED)]
-        sample = raw.head(50) if others and not columns_given else []
-        for name in others:
-            values = [str(row[name]) for row in sample if row[name] is not None]
-            if values and all(map(is_number, values)):
-                raise InputError(
-                    f'{where} has no rating column, but "{name}" holds numbers. Name the columns with '
-                    "--set data.columns=..., or pass --set data.feedback=clicks to ignore it"
-                )
+    """What the rows are. A column under a strange name that might be the ratings or the times is not passed over."""
+    if given not in (None, "clicks") and not {RATING, COUNT} & set(raw.columns):
+        raise InputError(f"{where} has no rating or count column, which data.feedback={given} needs")
+    others = [name for name in raw.columns if name not in (USER_ID, ITEM_ID, RATING, COUNT, TIMESTAMP, *ADDED)]
+    no_ratings, no_times = given is None and RATING not in raw.columns, TIMESTAMP not in raw.columns
+    sample = raw.head(50) if others and not columns_given and (no_ratings or no_times) else []
+    advice = "Name the columns in order, with _ for one to ignore: --set data.columns=..."
+    for name in others:
+        values = [str(row[name]) for row in sample if row[name] is not None]
+        if values and re.search("time|date|_at$", name.lower()) and all(map(looks_like_time, values)):
+            if no_times:
+                raise InputError(f'{where} has no timestamp column, but "{name}" holds times. {advice}')
+        elif values and no_ratings and all(map(is_number, values)):
+            raise InputError(
+                f'{where} has no rating column, but "{name}" holds numbers. {advice}, or set data.feedback'
+            )
     return given or ("ratings" if RATING in raw.columns else "counts" if COUNT in raw.columns else "clicks")
 
 
@@ -81,15 +87,17 @@ def _seconds(raw: DataFrame, pattern: str | None) -> Column:
     if isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType):
         return F.col(TIMESTAMP).cast("timestamp").cast("double")
     text = F.col(TIMESTAMP).cast("string")
-    if pattern:
+    if pattern == "spreadsheet":
+        return (_number(raw, TIMESTAMP) - UNIX_EPOCH_DAY) * 86_400
+    if pattern and pattern != "unix":
         return F.try_to_timestamp(text, F.lit(pattern)).cast("double")
     number = _number(raw, TIMESTAMP)
     # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so a number's size gives its unit.
     unit = F.when(number < 1e11, 1.0).when(number < 1e14, 1e3).when(number < 1e17, 1e6).when(number < 1e20, 1e9)
-    compact = F.when(number.between(19e6, 21e6) & text.rlike(_DATE_AS_NUMBER), text)
+    compact = F.when((number.between(19e6, 21e6) | number.between(19e12, 21e12)) & text.rlike(_DATE_AS_NUMBER), text)
     iso = F.when(text.rlike(r"^\d{4}[-/]"), F.translate(text, "/", "-"))
     return F.coalesce(
-        F.try_to_timestamp(compact, F.lit("yyyyMMdd")).cast("double"),
+        F.try_to_timestamp(F.rpad(compact, 14, "0"), F.lit("yyyyMMddHHmmss")).cast("double"),
         number / unit,
         F.try_to_timestamp(iso).cast("double"),
     )

@@ -24,6 +24,4 @@ def numbered(ordered: DataFrame, index_name: str) -> tuple[DataFrame, int]:
         starts.append(starts[-1] + counts.get(partition, 0))
     start = F.expr(f"array({','.join(f'{each}L' for each in starts)})")[F.col("_partition")]
     index = (start + F.col("_place")).cast("int").alias(index_name)
-    return ordered.select(index, *(name for name in ordered.columns if name not in ("_partition", "_place"))), starts[
-        -1
-    ]
+    return ordered.select(index, "*").drop("_partition", "_place"), starts[-1]

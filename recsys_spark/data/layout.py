@@ -30,9 +30,12 @@ def _id_names(nouns: str) -> list[str]:
 NAMES = {
     schema.USER_ID: [*_id_names(_USERS), "uid", "username"],
     schema.ITEM_ID: [*_id_names(_ITEMS), "iid", "isbn", "sku", "asin"],
-    schema.RATING: "rating ratings bookrating userrating stars score overall".split(),
+    schema.RATING: "rating ratings rate bookrating userrating stars score overall".split(),
     schema.COUNT: "count counts plays playcount listens listencount clicks views purchases quantity weight".split(),
-    schema.TIMESTAMP: "timestamp timestampms unixtime time ts datetime date eventtime ratedat createdat".split(),
+    schema.TIMESTAMP: (
+        "timestamp timestampms unixtime unixreviewtime time ts datetime date eventtime eventtimestamp eventdate "
+        "ratedat ratingdate reviewdate createdat"
+    ).split(),
     schema.TITLE: "title movietitle booktitle name productname itemname".split(),
     schema.GENRES: "genres genre categories category".split(),
     schema.YEAR: "year releaseyear yearofpublication".split(),
@@ -65,6 +68,7 @@ class Layout:
     names: tuple[str, ...]  # roles, and the header's own words for other columns
     skipped: tuple[tuple[str, ...], ...]  # the header and the rows above it
     quoted: bool  # a field may hold a line break
+    line_end: str = "\n"  # a return before it is trimmed with the field
 
 
 def _key(name: str) -> str:
@@ -75,7 +79,7 @@ def is_number(text: str) -> bool:
     return re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text) is not None
 
 
-def _is_time(text: str) -> bool:
+def looks_like_time(text: str) -> bool:
     return float(text.replace(",", ".")) >= 1e7 if is_number(text) else bool(re.match(r"\d+[-/.]\w+[-/.]\d+", text))
 
 
@@ -156,27 +160,27 @@ def sniff(file: Location, kind: Kind, given: Sequence[str] | None, encoding: str
         raise InputError(f"{file.name} has a field of over {MAX_FIELD:,} characters, or a quote left open") from None
     if not all(tables.values()):
         return None
-    delimiter = max(DELIMITERS, key=lambda each: _plausibility(tables[each], kind))
+    choices = DELIMITERS if kind.required > 1 else DELIMITERS[:-1]  # titles and lone IDs may hold spaces
+    delimiter = max(choices, key=lambda each: _plausibility(tables[each], kind))
     rows = tables[delimiter]
-    at = _header_row(rows, kind)
+    width, at = _usual_width(rows)[0], _header_row(rows, kind)
+    header: tuple[str, ...] = ()
     if at is None:
-        width = _usual_width(rows)[0]
-        at = next(at for at, row in enumerate(rows) if len(row) >= width or any(map(is_number, row[:2])))
+        at = next(at for at, row in enumerate(rows) if len(row) >= min(width, 2) or is_number(row[0]))  # past titles
         if not _reads_as_header(rows[at], rows[at + 1 :]):
             given = given or _by_position(rows[at:], max(map(len, rows)) if kind is CATALOGUE else width, kind, file)
-            at -= 1
-            header: Sequence[str] = [""] * (len(given) if kind is CATALOGUE else width)
-        else:
-            header = rows[at]
-    else:
-        header = rows[at]
-    names = name_columns(header, kind, given, file.name)
-    return Layout(encoding, delimiter, names, tuple(rows[: at + 1]), any('"' in line for line in head))
+            at, header = at - 1, ("",) * (len(given) if kind is CATALOGUE else width)
+    names = name_columns(header or rows[at], kind, given, file.name)
+    quoted, line_end = any('"' in line for line in head), "\r" if head[0].endswith("\r") else "\n"
+    return Layout(encoding, delimiter, names, tuple(rows[: at + 1]), quoted, line_end)
 
 
 def _header_row(rows: list[tuple[str, ...]], kind: Kind) -> int | None:
+    """Of the first rows that hold the required names and no number, the one that names the most columns."""
     needed = set(kind.roles[: kind.required])
-    return next((at for at, row in enumerate(rows[:20]) if needed <= set(_found(row, kind))), None)
+    found = {at: _found(row, kind) for at, row in enumerate(rows[:20]) if not any(map(is_number, row))}
+    fitting = [at for at, roles in found.items() if needed <= set(roles) and len(rows[at]) >= _usual_width(rows)[0] - 1]
+    return max(fitting, key=lambda at: len(found[at]), default=None)
 
 
 def _usual_width(rows: list[tuple[str, ...]]) -> tuple[int, int]:
@@ -188,23 +192,28 @@ def _plausibility(rows: list[tuple[str, ...]], kind: Kind) -> tuple[int, bool]:
     at = _header_row(rows, kind)
     width, alike = _usual_width(rows)
     # Decimal commas cut rows alike too, but leave the true delimiter inside a field.
-    even = width >= max(2, kind.required) and alike > len(rows) / 2 and not (width == 2 and ";" in rows[-1][0])
+    decimal = width == 2 and rows[-1][-1][0].isdigit() and re.search(r"[;| ]\S+[;| ]-?\d+$", rows[-1][0])
+    even = width >= max(2, kind.required) and alike > len(rows) / 2 and not decimal
     return 0 if at is None else len(_found(rows[at], kind)), even
 
 
 def _reads_as_header(first: tuple[str, ...], rest: list[tuple[str, ...]]) -> bool:
-    """Words above a column of numbers."""
-    if any(is_number(field) or _is_time(field) for field in first):
+    """Words of which one is a column's name, or stands above numbers."""
+    if any(is_number(field) or looks_like_time(field) for field in first):
         return False
+    if any(_key(field) in NAMES[role] for field in first for role in (schema.USER_ID, schema.RATING, schema.TIMESTAMP)):
+        return True
+    if any(re.fullmatch(r"\D+[_ -]id", field, re.IGNORECASE) for field in first):
+        return True
     columns = ([row[at] for row in rest if at < len(row)] for at in range(len(first)))
-    return any(column and all(is_number(field) or _is_time(field) for field in column) for column in columns)
+    return any(column and all(is_number(field) or looks_like_time(field) for field in column) for column in columns)
 
 
 def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Location) -> tuple[str, ...]:
     """With no header, MovieLens's order is taken, provided that the values bear it out."""
     if kind is not RATINGS:
         return (*kind.roles[:3], *["_"] * width)[:width]
-    times = [sum(len(row) > at and _is_time(row[at]) for row in rows) > len(rows) / 2 for at in range(2, width)]
+    times = [sum(len(row) > at and looks_like_time(row[at]) for row in rows) > len(rows) / 2 for at in range(2, width)]
     rest = tuple(schema.TIMESTAMP if is_time else schema.RATING for is_time in times)
     if width < 2 or rest not in ((), (schema.RATING,), (schema.TIMESTAMP,), (schema.RATING, schema.TIMESTAMP)):
         raise InputError(f"{file.name} has no header, and its {width} column(s) cannot be told apart{_advice(kind)}")
@@ -213,9 +222,9 @@ def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Loca
 
 def line_of(file: Location, layout: Layout, fields: Sequence[str]) -> int | None:
     """Where a row is. Spark does not count lines, so an error message looks its row up afterwards."""
-    wanted = "".join(fields).strip()
+    wanted = "".join(fields).strip().replace('"', "")[:500]
     try:
         found = records(lines(file, layout.encoding), layout.delimiter)
-        return next((line for line, row in found if "".join(row[: len(fields)]) == wanted), None)
+        return next((line for line, row in found if "".join(row[: len(fields)]).replace('"', "")[:500] == wanted), None)
     except csv.Error:
         return None

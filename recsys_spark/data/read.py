@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -87,7 +88,7 @@ class Source:
             reader = spark.read.option("basePath", self.root.uri) if self.root else spark.read
             if _is_parquet(self.files[0]):
                 return self._named(reader.option("mergeSchema", len(paths) > 1).parquet(*paths), F.input_file_name())
-            if self.files[0].name.removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")):
+            if self.files[0].name.removesuffix(".gz").lower().endswith((".json", ".jsonl", ".ndjson")):
                 table = reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord="_broken")
                 return self._named(table, F.input_file_name())
             return self._text(spark)
@@ -142,9 +143,17 @@ def _select(
     return table.select(*(column.alias(name) for name, column in (kept | added).items()))
 
 
+def _like_a_row(found: Layout) -> str:
+    """A pattern for a line break and then a row, with digits where a row has them."""
+    separator, numeric = re.escape(found.delimiter), {schema.RATING, schema.COUNT, schema.TIMESTAMP} & set(found.names)
+    digits = [r'[" ]*-?\d' if name in (numeric or {schema.ITEM_ID}) else "" for name in found.names]
+    return "\n" + separator.join(f"{start}[^\n{separator}]*" for start in digits)
+
+
 def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> DataFrame:
     width = len(found.names)
     encoding = codecs.lookup(found.encoding).name.removesuffix("-sig").replace("-le", "le").replace("-be", "be")
+    whole = found.quoted or encoding != "utf-8"  # otherwise a large file is split among tasks
     aligned = found.delimiter == " " and not found.quoted  # a run of spaces is one separator
     table = spark.read.csv(
         [file.pattern for file in files],
@@ -153,7 +162,8 @@ def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> Dat
         encoding=encoding,
         quote="" if found.delimiter == "::" else '"',
         escape='"',
-        multiLine=found.quoted or encoding != "utf-8",  # otherwise a large file is split among tasks
+        multiLine=whole,
+        lineSep=found.line_end if whole else None,  # left to itself, it takes the first line's ending for all
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
     )
@@ -166,4 +176,11 @@ def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> Dat
         same[0] = same[0] | columns[0].eqNullSafe("\ufeff" + row[0])
         table = table.where(~reduce(Column.__and__, same + [column.isNull() for column in columns[len(row) :]]))
     problem = F.when(columns[-1] != "", F.lit(f"more than {width} fields; quote any that holds the separator"))
+    if found.quoted and found.delimiter != "::":
+        runaway = F.concat_ws("", *columns).rlike(_like_a_row(found))
+        problem = problem.when(runaway, "a quote is left open, and takes in the rows after it")
+    if found.delimiter == ";" and schema.COUNT in found.names:  # where commas are decimal, points group thousands
+        count = columns[found.names.index(schema.COUNT)]
+        ambiguous = F.concat(F.lit('count "'), count, F.lit('" is ambiguous; write it with no thousands separator'))
+        problem = problem.when(count.rlike(r"^\d{1,3}\.\d{3}$"), ambiguous)
     return _select(table, columns[:-1], found.names, F.input_file_name(), columns, problem)

@@ -71,6 +71,7 @@ def ratings(
         "bad": F.count(PROBLEM),
         "untimed": F.count_if(F.col(PROBLEM) == clean.NO_TIME),
         "rows": F.count(value),
+        "future": F.count_if(time > datetime.now().timestamp() + 2 * 86_400),
         "low": F.min(value),
         "high": F.max(value),
         "first": F.min(time),
@@ -93,6 +94,16 @@ def ratings(
         raise InputError(
             f"the ratings in {source.name} reach {high:g}. Say what they are with --set data.feedback=counts "
             "or data.feedback=ratings, or mend the order of the columns with --set data.columns=..."
+        )
+    if data.time_format is None and (found["first"] or 0) > clean.UNIX_EPOCH_DAY and found["last"] < 60_000:
+        raise InputError(
+            f"the times in {source.name}, such as {found['first']:g}, may be a spreadsheet's day numbers. "
+            "Pass --set data.time_format=spreadsheet, or data.time_format=unix if they are seconds"
+        )
+    if 0 < found["future"] < 0.05 * found["rows"]:  # they would become "now", and make everything else look old
+        raise InputError(
+            f"{found['future']:,} rows of {source.name} are dated in the future, up to Unix time {found['last']:.0f}. "
+            "Mend them, or leave them out by giving tomorrow's date to --as-of"
         )
     events = table.where(wanted).select(USER_ID, ITEM_ID, RATING, TIMESTAMP)
     scale = Scale.of(feedback, low, high, data.liked_above)

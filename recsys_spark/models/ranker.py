@@ -44,6 +44,9 @@ class Ranker(Composite):
     users: int = setting(20_000, "Held-out users to learn from, over all lessons.", ge=1)
     lessons: int = setting(3, "The most slices to learn from.", ge=1)
 
+    def floats_per_item(self) -> int:
+        return 150
+
     def settle(self, bench: Bench) -> "Ranker":
         names = "ease", "sequence", "als", "trending", "svd"
         return self.but(parts=tuple(bench.settled(name) for name in names if bench.suits(name)))
@@ -60,9 +63,9 @@ class Ranker(Composite):
         if data.scale.rated:
             informants.append(reweighted(ease, disliked=1.0 if ease.weighting.disliked < 0.2 else 0.0))
         if "sequence" in fitted:
-            near, far, whole = Eras.count(data.rows, data.items.most_rated(10_000), data.n_items)
-            sources += [fitted["sequence"], reweighted(ease, decay=8.0, disliked=1.0), fitted["trending"], near]
-            informants += [far, whole, reweighted(fitted["sequence"], decay=1.0), reweighted(fitted["als"], decay=10.0)]
+            ahead, *eras = Eras.count(data.rows, data.n_items, "ahead", "last", "rest", "whole")
+            sources += [fitted["sequence"], reweighted(ease, decay=8.0, disliked=1.0), fitted["trending"], ahead]
+            informants += [*eras, reweighted(fitted["sequence"], decay=1.0), reweighted(fitted["als"], decay=10.0)]
         return Reranker(sources, informants, self.candidates, data.scale).for_items(data.items)
 
     def _lesson(self, data: Training, held: Histories, wanted: int) -> Lesson:

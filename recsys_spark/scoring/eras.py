@@ -1,61 +1,46 @@
-"""What others picked around the time of a user's last row."""
+"""What others picked at about the time that a user's next rows will fall in."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
-from scipy import ndimage
 
 from recsys_spark.data.histories import Histories
-from recsys_spark.scoring import topn
-from recsys_spark.scoring.item_weights import items_at, places_of
-from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
+from recsys_spark.scoring.scorer import Batch, Scorer
+from recsys_spark.scoring.vectors import Encoded, Vectors
 
-ERAS = 96
+ERAS = 64
 
 
 @dataclass(eq=False)
-class Eras(Scorer):
-    """Time is cut into eras of equally many rows. Only the most rated items are counted."""
+class Eras(Vectors):
+    """Time is cut into eras of equally many rows. An item's vector is its share of each, and a user's is a mix."""
 
-    edges: np.ndarray
-    place: np.ndarray  # int32 [items]: one more than the item's column; 0 if it has none
-    shares: np.ndarray  # float32 [columns, eras]: the item's share of the era's rows, smoothed over its neighbours
-    whole: bool  # True: over the eras of all the user's rows, not only the last
-    per_item: ClassVar[tuple[str, ...]] = ("place",)
+    edges: np.ndarray  # [ERAS + 1] times
+    mix: str  # "last": at the last row; "ahead": the next rows, at the user's pace; "rest": from then on; "whole"
+    because = Scorer.because
 
     @classmethod
-    def count(
-        cls,
-        rows: Histories,
-        head: np.ndarray,
-        n_items: int,
-    ) -> tuple["Eras", "Eras", "Eras"]:
-        """Close to the last row, broadly around it, and over the whole history."""
-        edges = np.quantile(rows.times[:: len(rows.times) // 200_000 + 1], np.linspace(0, 1, ERAS + 1)[1:-1])
-        place = places_of(head, n_items)
-        cells = np.searchsorted(edges, rows.times) * (len(head) + 1) + place[rows.items]
-        counts = np.bincount(cells, minlength=ERAS * (len(head) + 1)).reshape(ERAS, -1)[:, 1:].astype(np.float32)
-        smoothed = (ndimage.gaussian_filter1d(counts, width, axis=0) for width in (0.7, 4.0))
-        near, far = (
-            np.ascontiguousarray((each / np.maximum(each.sum(axis=1, keepdims=True), 1)).T) for each in smoothed
-        )
-        return cls(edges, place, near, False), cls(edges, place, far, False), cls(edges, place, near, True)
+    def count(cls, rows: Histories, n_items: int, *mixes: str) -> list["Eras"]:
+        edges = np.quantile(rows.times[:: len(rows.times) // 200_000 + 1], np.linspace(0, 1, ERAS + 1))
+        cells = rows.items.astype(np.int64) * ERAS + np.searchsorted(edges[1:-1], rows.times)
+        counts = np.bincount(cells, minlength=n_items * ERAS).reshape(-1, ERAS).astype(np.float32)
+        shares, known = counts / np.maximum(counts.sum(axis=0), 1), counts.any(axis=1)
+        return [cls(shares, known, edges, mix) for mix in mixes]
 
-    def _eras(self, batch: Batch) -> np.ndarray:
-        return np.searchsorted(self.edges, batch.users.last_time)
-
-    def top(self, batch: Batch, n: int) -> Ranked:
-        return topn.of_scores(batch, items_at(self.place, len(self.shares)), self.shares.T[self._eras(batch)], n)
-
-    def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        users, columns = batch.users, self.place[items] - 1
-        if self.whole:
-            cells = users.owners() * ERAS + np.searchsorted(self.edges, users.times)
-            mix = (
-                np.bincount(cells, minlength=len(users) * ERAS).reshape(-1, ERAS) / np.maximum(users.counts, 1)[:, None]
-            )
-            shares = topn.pair_dots(mix.astype(np.float32), rows, self.shares, columns)
-        else:
-            shares = self.shares[columns, self._eras(batch)[rows]]
-        return np.where(columns >= 0, shares, np.nan)
+    def encode(self, batch: Batch) -> Encoded:
+        users, inner = batch.users, self.edges[1:-1]
+        last = np.nan_to_num(users.last_time)
+        after = np.arange(ERAS) - np.searchsorted(inner, last)[:, None]
+        weights = np.exp(-np.abs(after) * 1.5)
+        if self.mix == "rest":
+            weights = weights + (after >= 0)
+        elif self.mix == "ahead":
+            recent = users.recency[:, 0] < 10
+            lag = users.sums((last[users.owners()] - users.times) * recent) / np.maximum(users.sums(recent), 1)
+            passed = np.exp(-np.maximum(inner - last[:, None], 0) / (lag[:, None] + 1))
+            weights = 0.1 * weights - np.diff(passed, axis=1, prepend=1, append=0)
+        elif self.mix == "whole":
+            cells = users.owners() * ERAS + np.searchsorted(inner, users.times)
+            weights = weights + np.bincount(cells, minlength=len(users) * ERAS).reshape(-1, ERAS)
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        return Encoded(np.where(weights > 1e-9, weights, 0).astype(np.float32), np.zeros(len(users)))

@@ -12,15 +12,15 @@ from recsys_spark.scoring.weighting import Weighting
 from recsys_spark.threads import thread_map
 
 
-def places_of(head: np.ndarray, n_items: int) -> np.ndarray:
+def _places_of(head: np.ndarray, n_items: int) -> np.ndarray:
     """For each item, one more than its position in `head`; 0 outside it."""
     place = np.zeros(n_items, np.int32)
     place[head] = np.arange(1, len(head) + 1)
     return place
 
 
-def items_at(place: np.ndarray, size: int) -> np.ndarray:
-    """The inverse of `places_of`, with -1 for an item that has since left the catalogue."""
+def _items_at(place: np.ndarray, size: int) -> np.ndarray:
+    """The inverse of `_places_of`, with -1 for an item that has since left the catalogue."""
     head = np.full(size, -1, np.int32)
     head[place[place > 0] - 1] = np.flatnonzero(place)
     return head
@@ -47,7 +47,7 @@ class ItemWeights(Scorer):
 
         thread_map(choose, range(0, len(head), 256))
         return cls(
-            places_of(head, n_items), targets, np.take_along_axis(dense, targets, axis=1).astype(np.float32), weighting
+            _places_of(head, n_items), targets, np.take_along_axis(dense, targets, axis=1).astype(np.float32), weighting
         )
 
     def _history(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -59,7 +59,7 @@ class ItemWeights(Scorer):
         return batch.once(self, "sums", lambda: _accumulate(*self._history(batch), self.targets, self.weights))
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        items, scores = topn.of_scores(batch, items_at(self.place, len(self.targets)), self._sums(batch), n)
+        items, scores = topn.of_scores(batch, _items_at(self.place, len(self.targets)), self._sums(batch), n)
         return np.where(scores > 0, items, -1), np.where(scores > 0, scores, np.float32(-np.inf))  # 0 is no evidence
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

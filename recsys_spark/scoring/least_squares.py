@@ -3,8 +3,13 @@
 Row r solves (diag(prior + extra[r]) + sum_j w_j x_j x_j') u = sum_j b_j x_j over its entries j.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from recsys_spark.threads import over_rows
 
@@ -26,7 +31,9 @@ def solve(
     """Improve `out` by steps of conjugate gradients. `spread`, a typical x squared, shapes the preconditioner."""
     spread = spread_of(x, rows[1]) if spread is None else spread
     floats = (np.ascontiguousarray(each, np.float32) for each in (w, b, x, prior, extra, spread))
-    over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps)
+    # A tuple's length is part of its type, so the default widths get a kernel of their own, with unrolled loops.
+    unrolled = (0,) * x.shape[1] if x.shape[1] in (32, 64) else ()
+    over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps, unrolled)
     return out
 
 
@@ -35,15 +42,32 @@ def spread_of(x: np.ndarray, entries: np.ndarray) -> np.ndarray:
     return np.square(sample).sum(axis=0) / np.float32(max(len(sample), 1))
 
 
-@njit(cache=True, nogil=True, fastmath=FAST)
+@intrinsic
+def _prefetch(context: Any, array: Any, offset: Any) -> Any:
+    """Ask the processor to start loading `array.flat[offset]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.gep(data, [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [address, *map(ir.IntType(32), (0, 3, 1))])  # to read, to keep, data
+
+    return types.void(array, types.int64), generate
+
+
+@njit(cache=True, nogil=True, fastmath=FAST, _nrt=False)
 def _gather(
     start: int, stop: int, columns: np.ndarray, w: np.ndarray, b: np.ndarray, keep: float, x: np.ndarray,
-    v: np.ndarray, out: np.ndarray,
+    v: np.ndarray, out: np.ndarray, unrolled: tuple,
 ) -> None:  # fmt: skip
     """out += sum_j (keep * b_j - w_j x_j.v) x_j. Four entries at a time, so that their loads overlap."""
-    width = x.shape[1]
+    width = len(unrolled) or x.shape[1]
     at = start
     while at + 4 <= stop:
+        for ahead in range(min(at + 12, len(columns)), min(at + 16, len(columns))):
+            for k in range(0, width, 16):
+                _prefetch(x, np.int64(columns[ahead]) * width + k)
         j0, j1 = np.uint32(columns[at]), np.uint32(columns[at + 1])
         j2, j3 = np.uint32(columns[at + 2]), np.uint32(columns[at + 3])
         d0 = d1 = d2 = d3 = np.float32(0)
@@ -70,9 +94,9 @@ def _gather(
 @njit(cache=True, nogil=True, fastmath=FAST)
 def _conjugate_gradients(
     first: int, last: int, indptr: np.ndarray, columns: np.ndarray, w: np.ndarray, b: np.ndarray, x: np.ndarray,
-    prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, out: np.ndarray, steps: int,
+    prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, out: np.ndarray, steps: int, unrolled: tuple,
 ) -> None:  # fmt: skip
-    width = x.shape[1]
+    width = len(unrolled) or x.shape[1]
     u, residual = np.empty(width, np.float32), np.empty(width, np.float32)
     direction, image, scale = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
     for row in range(first, last):
@@ -84,7 +108,7 @@ def _conjugate_gradients(
             u[k] = out[row, k] if stop > start else np.float32(0)
             residual[k] = -(prior[k] + extra[row]) * u[k]
             scale[k] = np.float32(1) / (prior[k] + extra[row] + weight * spread[k] + np.float32(1e-12))
-        _gather(start, stop, columns, w, b, np.float32(1), x, u, residual)
+        _gather(start, stop, columns, w, b, np.float32(1), x, u, residual, unrolled)
         size = np.float32(0)
         for k in range(width):
             direction[k] = scale[k] * residual[k]
@@ -95,7 +119,7 @@ def _conjugate_gradients(
                 break
             for k in range(width):
                 image[k] = -(prior[k] + extra[row]) * direction[k]  # minus the matrix times the direction
-            _gather(start, stop, columns, w, b, np.float32(0), x, direction, image)
+            _gather(start, stop, columns, w, b, np.float32(0), x, direction, image, unrolled)
             curvature = np.float32(1e-30)
             for k in range(width):
                 curvature -= direction[k] * image[k]

@@ -40,7 +40,7 @@ def resolve(spark: SparkSession, settings: Settings, dataset: Dataset, items: It
 
     def named(ids: tuple[str, ...], path: str | None, name: str) -> tuple[list[str], np.ndarray]:
         listed = table(path, ITEM_LIST, name)
-        texts = sorted({*ids, *(str(row[0]) for row in (listed.dropna().collect() if listed else []))})
+        texts = sorted({*ids, *(as_texts(listed) if listed else [])})
         found = positions(pa.array(texts, pa.string()), dataset.catalogue[ITEM_ID])
         if (found < 0).any():
             log.warning(
@@ -59,8 +59,15 @@ def resolve(spark: SparkSession, settings: Settings, dataset: Dataset, items: It
     exclusions = table(rules.exclude_file, PAIRS, "exclude")
     if exclusions:
         indexed = exclusions.join(F.broadcast(catalogue.select(ITEM_ID, ITEM_IDX)), ITEM_ID)
+        if indexed.isEmpty() and not exclusions.isEmpty():
+            log.warning("rules.exclude_file: none of its items is known; are its IDs written as the ratings' are?")
         exclusions = indexed.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
     return Resolved(allowed, blocked, exclusions, table(settings.score.users_file, USER_LIST, "users"))
+
+
+def as_texts(ids: DataFrame) -> list[str]:
+    """A column of IDs as `positions` spells them."""
+    return pa.array([row[0] for row in ids.dropna().collect()]).cast(pa.string()).to_pylist()
 
 
 def _meeting(catalogue: DataFrame, condition: str) -> np.ndarray:

@@ -29,7 +29,10 @@ class Erased:
 
         if not self.hashes:
             return table
-        hashed = F.sha2(F.concat(F.lit(self.salt), F.coalesce(F.col(USER_ID).cast("string"), F.lit(""))), 256)
+        text = F.col(USER_ID).cast("string")
+        if dict(table.dtypes)[USER_ID] in ("double", "float"):  # pandas makes 7.0 of the ID 7
+            text = F.when(F.col(USER_ID) % 1 == 0, F.col(USER_ID).cast("decimal(38)").cast("string")).otherwise(text)
+        hashed = F.sha2(F.concat(F.lit(self.salt), F.coalesce(text, F.lit(""))), 256)
         return table.where(~hashed.isin(self.hashes))
 
 

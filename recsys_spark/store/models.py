@@ -40,6 +40,10 @@ class Models:
                 "the models were trained on {feedback} from {low:g} to {high:g}".format(**trained)
                 + f", and the input has {scale.feedback} from {scale.low:g} to {scale.high:g}: train again"
             )
+        if self.manifest["data"]["last_time"] is not None and not dataset.timed:
+            raise InputError(
+                "the models were trained with timestamps, and the input has none: add them, or train again"
+            )
         was = positions(dataset.catalogue[ITEM_ID], (self.place / "items").read_table()[ITEM_ID])
         if (was < 0).all():
             raise InputError(

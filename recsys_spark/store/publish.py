@@ -11,12 +11,12 @@ from recsys_spark.store.output import FORMAT_VERSION, Folder, Output
 
 def point_at(output: Output, run: Folder, catalog_schema: str | None) -> None:
     """Publish. Call this with the output locked."""
+    if catalog_schema:  # first, so that a catalog that is out of reach stops the publish
+        _register(run, catalog_schema)
     if replaced := output.current():
         output.use(replaced.place)  # a reader may have it open
     tables = {name: f"runs/{run.id}/{name}" for name in schema.TABLES}
     (output.root / "current.json").write_json({"format_version": FORMAT_VERSION, "run_id": run.id, "tables": tables})
-    if catalog_schema:
-        _register(run, catalog_schema)
 
 
 def _register(run: Folder, catalog_schema: str) -> None:

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
-from recsys_spark.errors import redact
+from recsys_spark.errors import RecsysError, redact
 from recsys_spark.evaluation import hindsight
 from recsys_spark.report import run_page
 from recsys_spark.scoring.night import Night
@@ -19,7 +19,7 @@ from recsys_spark.store import checks, erasure, publish, retention
 from recsys_spark.store.checks import Check
 from recsys_spark.store.output import Folder, Manifest, Output, now
 from recsys_spark.store.storage import Location
-from recsys_spark.terminal import timed
+from recsys_spark.terminal import log, timed
 
 LIBRARIES = "numpy", "numba", "scipy", "pyarrow", "tensorflow", "petastorm", "lightgbm"
 
@@ -57,7 +57,12 @@ def write(night: Night, output: Output, place: Location, started: datetime, modi
         run = Folder.finish(place, manifest)
         if verdict == "passed":
             publish.point_at(output, run, settings.store.catalog_schema)
-        retention.sweep(output, settings.store, spare=run.id)
+        try:
+            retention.sweep(output, settings.store, spare=run.id)
+        except (OSError, RecsysError) as error:
+            if erasure.latest(output):  # then deleting is a duty
+                raise
+            log.warning("old folders were not cleared: %s", error)
     return run
 
 
