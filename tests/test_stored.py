@@ -3,7 +3,10 @@
 Each was made by `recsys run` with every model, at its smallest, on `planted(users=60)`.
 """
 
+import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,9 +20,21 @@ def test_stored_models_give_their_stored_lists(stored, recsys, tmp_path):
     output = shutil.copytree(stored, tmp_path / "out")
     before = dict(list(table(output, "model_recommendations").groupby("model")))
     assert len(before) == 15 and len([keras.models.load_model(file) for file in output.glob("models/*/*.keras")]) == 4
-    assert [
-        row["item_id"] for row in recsys("recommend", "--user", 5, "-n", 3, "--output", output, "--json").json()
-    ] == lists(table(output))["5"]
+    look_up = [
+        sys.executable,
+        "-m",
+        "recsys_spark",
+        "recommend",
+        "--user",
+        "5",
+        "-n",
+        "3",
+        "--output",
+        output,
+        "--json",
+    ]
+    found = json.loads(subprocess.check_output(look_up))  # a new process, which has imported nothing yet
+    assert [row["item_id"] for row in found] == lists(table(output))["5"]
 
     recsys("score", "--ratings", write(tmp_path / "in", *planted(users=60)), "--output", output, "--top-n", 3)
     for model, rows in table(output, "model_recommendations").groupby("model"):

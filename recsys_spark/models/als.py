@@ -30,7 +30,7 @@ def eigenbasis(fixed: np.ndarray, *others: np.ndarray) -> np.ndarray:
 
 class Als(Model):
     name = "als"
-    cost = 20
+    cost = 25
     space = {
         "regularization": (0.3, 1.0, 3.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 640.0),
         "confidence": (1.0, 2.0, 5.0, 10.0, 20.0, 40.0),

@@ -18,7 +18,7 @@ from recsys_spark.threads import over_rows
 
 class Ease(ClosedForm):
     name = "ease"
-    cost = 25
+    cost = 20
     space = {"regularization": (3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4), "disliked": (0.0, 0.3, 1.0)}
     searched = ("regularization", "disliked")
 

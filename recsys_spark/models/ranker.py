@@ -35,12 +35,15 @@ class Lesson:
 class Ranker(Composite):
     name = "ranker"
     cost = 90
-    space = {"trees": (100, 200, 400), "leaves": (8, 16, 32), "candidates": (20, 40, 80)}
+    space = {"trees": (100, 200, 400), "leaves": (8, 16, 32), "candidates": (20, 40, 80), "boost": (0.0, 0.5, 1.0)}
 
     candidates: int = setting(40, "Taken from each source.", ge=1, le=1000)
     trees: int = setting(200, "Rounds of boosting.", ge=1)
     leaves: int = setting(16, "Of each tree.", ge=2, le=32)
     learning_rate: float = setting(0.04, "Of the boosting.", gt=0)
+    boost: float = setting(
+        0.0, "Weight of `ease` and `als` beside the trees, which few users teach badly. Searched.", ge=0
+    )
     users: int = setting(20_000, "Held-out users to learn from, over all lessons.", ge=1)
     lessons: int = setting(3, "The most slices to learn from.", ge=1)
 
@@ -49,7 +52,11 @@ class Ranker(Composite):
 
     def settle(self, bench: Bench) -> "Ranker":
         names = "ease", "sequence", "als", "trending", "svd"
-        return self.but(parts=tuple(bench.settled(name) for name in names if bench.suits(name)))
+        model = self.but(parts=tuple(bench.settled(name) for name in names if bench.suits(name)))
+        if "boost" in self.model_fields_set or not bench.judge.can_tell("ndcg"):
+            return model
+        trials = [model.but(boost=boost) for boost in self.space["boost"]]  # they share their trees
+        return max(trials, key=lambda trial: bench.judge.merit(trial.fit(bench.data), "ndcg"))
 
     def _untrained(self, data: Training) -> Reranker:
         fitted = {part.name: data.fitted(part) for part in self.parts}
@@ -99,6 +106,10 @@ class Ranker(Composite):
         return lessons
 
     def fit(self, data: Training) -> Scorer:
+        reranker = data.kept(("trees", repr(self.but(boost=0.0))), lambda: self._trained(data))
+        return replace(reranker, boosts=(self.boost, self.boost))
+
+    def _trained(self, data: Training) -> Reranker:
         import lightgbm
 
         reranker, lessons = self._untrained(data), self._lessons(data)

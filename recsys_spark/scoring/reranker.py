@@ -19,11 +19,12 @@ MISSING = np.float32(-1e6)
 
 @dataclass(eq=False)
 class Reranker(Scorer):
-    sources: list[Scorer]  # each gives candidates and features; the first breaks the trees' ties
+    sources: list[Scorer]  # each gives candidates and features
     informants: list[Scorer]  # these give features only
     depth: int  # candidates from each source
     scale: Scale
     trees: Trees | None = None
+    boosts: tuple[float, ...] = ()  # by source: how much of its score, relative to its best, is added to the trees'
     # From tonight's items, by `for_items`:
     facts: np.ndarray | None = None  # [facts, items]
     times: np.ndarray | None = None  # [2, items]: of the first and last row
@@ -107,7 +108,10 @@ class Reranker(Scorer):
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         columns = self.features(batch, rows, items)
         votes = columns[3 * len(self.sources)]  # reciprocal rank fusion: the order when there was too little to learn
-        return votes if self.trees is None else self.trees.predict(columns) + np.float32(1e-3) * votes
+        scores = votes if self.trees is None else self.trees.predict(columns) + np.float32(1e-3) * votes
+        for at, boost in enumerate(self.boosts):
+            scores = scores + np.float32(boost) * np.clip(columns[3 * at + 1], 0, 1)
+        return scores
 
     def top(self, batch: Batch, n: int) -> Ranked:
         items = self.candidates(batch, n)
