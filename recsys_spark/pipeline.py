@@ -32,9 +32,8 @@ def train(spark: SparkSession, settings: Settings, output: Output, inputs: Input
 def score(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> Folder:
     """Lists from the newest accepted models and tonight's ratings."""
     started, models = now(), saved.required(output, settings.as_of)
-    return _score(
-        spark, settings, output, inputs, prepare(spark, settings, output, inputs, split_it=False), models, started
-    )
+    dataset = prepare(spark, settings, output, inputs, split_it=False)
+    return _score(spark, settings, output, inputs, dataset, models, started)
 
 
 def _score(

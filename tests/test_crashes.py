@@ -132,7 +132,7 @@ def test_a_full_disk(output, recsys, shop, monkeypatch, name):
 
 def test_a_failed_task(output, recsys, shop, monkeypatch):
     before, mapped = current(output), job.mapped
-    monkeypatch.setattr(job, "mapped", lambda rows, value, _, columns: mapped(rows, value, lambda *_: 1 / 0, columns))
+    monkeypatch.setattr(job, "mapped", lambda rows, value, _, *rest: mapped(rows, value, lambda *_: 1 / 0, *rest))
     assert "ZeroDivisionError" in recsys("score", "--ratings", shop, "--output", output, status=1).err
     assert current(output) == before and len(list((output / "runs").iterdir())) == 1
     assert json.loads((output / "status.json").read_text())["state"] == "failed"

@@ -40,4 +40,5 @@ def test_stored_models_give_their_stored_lists(stored, recsys, tmp_path):
     for model, rows in table(output, "model_recommendations").groupby("model"):
         same = [lists(before[model])[user] == items for user, items in lists(rows).items()]
         assert sum(same) >= 58, model  # another processor may round a near tie the other way
+    assert "--items" in recsys("score", "--ratings", tmp_path / "in/ratings.csv", "--output", output, status=2).err
     recsys("rollback", "--output", output)

@@ -37,7 +37,11 @@ def broadcast(spark: SparkSession, value: Any) -> Broadcast:
 
 
 def mapped(
-    rows: DataFrame, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str
+    rows: DataFrame,
+    value: Any,
+    work: Callable[[Any, pa.RecordBatch], Iterator[dict]],
+    columns: str,
+    size: int = BATCH_USERS,
 ) -> DataFrame:
     """Run `work(value, some rows)` on one thread of each task. It yields columns, in the order of `columns`."""
     shared = broadcast(rows.sparkSession, value)
@@ -45,8 +49,8 @@ def mapped(
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with one_thread():
             for batch in batches:
-                for start in range(0, len(batch), BATCH_USERS):
-                    yield from map(pa.RecordBatch.from_pydict, work(shared.value, batch.slice(start, BATCH_USERS)))
+                for start in range(0, len(batch), size):
+                    yield from map(pa.RecordBatch.from_pydict, work(shared.value, batch.slice(start, size)))
 
     return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
 
@@ -79,7 +83,8 @@ def top_lists(users: DataFrame, engine: Engine, names: list[str], explained: str
 
     user = users.schema[USER_ID].dataType.simpleString()
     lists = "items array<int>, scores array<float>, sources array<smallint>, reasons array<int>"
-    return mapped(users, engine, work, f"{USER_ID} {user}, {MODEL} string, {lists}")
+    size = min(BATCH_USERS, 50_000 // n)  # a reranker's memory grows with users times list length
+    return mapped(users, engine, work, f"{USER_ID} {user}, {MODEL} string, {lists}", size)
 
 
 def _named(position: Column, names: list[str]) -> Column:

@@ -44,6 +44,9 @@ class Models:
             raise InputError(
                 "the models were trained with timestamps, and the input has none: add them, or train again"
             )
+        by_content = {"ranker", "two_tower"} & set(self.scorers)
+        if by_content and len(dataset.manifest["inputs"]) < len(self.manifest["data"]["inputs"]):
+            raise InputError(f"{min(by_content)} was trained with a catalogue: pass it with --items, or train again")
         was = positions(dataset.catalogue[ITEM_ID], (self.place / "items").read_table()[ITEM_ID])
         if (was < 0).all():
             raise InputError(
