@@ -94,8 +94,8 @@ def test_a_list_has_the_scores_of_its_pairs_in_any_batch(bench, name):
     np.testing.assert_allclose(
         scorer.score(batch_for(bench, scorer), *pairs_of(items)), scores.ravel(), rtol=1e-5, atol=1e-6
     )
-    alone = scorer.top(batch_for(bench, scorer).take(np.array([77])), 5)
-    assert (alone[0] == items[77]).all() and (alone[1] == scores[77]).all()
+    for some in (np.array([77]), np.arange(1, 240, 3)):
+        np.testing.assert_array_equal(scorer.top(batch_for(bench, scorer).take(some), 5), (items[some], scores[some]))
 
 
 @every_model

@@ -13,7 +13,8 @@ from recsys_spark.scoring.scorer import Batch, Ranked, Scorer, pairs_of, spread
 from recsys_spark.scoring.vectors import Vectors
 from recsys_spark.threads import thread_map
 
-BLOCK = 384  # pairs a matrix product. Always full, so that a pair's score does not depend on its neighbours.
+BLOCK = 384  # pairs a matrix product
+SPARE = 3  # items past the nth that BLAS's sieve lets through
 ANCHORS = 32
 
 
@@ -70,9 +71,18 @@ class Mlp(Vectors):
         return batch.once(self, "users", lambda: self.user_side and self.user_side.of(batch.users.user_idx))
 
     def raw(
-        self, users: np.ndarray, rows: np.ndarray, items: np.ndarray, side: list[np.ndarray] | None = None
+        self,
+        users: np.ndarray,
+        rows: np.ndarray,
+        items: np.ndarray,
+        side: list[np.ndarray] | None = None,
+        blas: bool = False,
     ) -> np.ndarray:
-        """The output before any sigmoid, for pairs. `side` stands in for the items' embeddings and terms."""
+        """The output before any sigmoid, for pairs. `side` stands in for the items' embeddings and terms.
+
+        BLAS is quicker, but its last bits depend on where a pair stands in the block, so it serves only to sieve.
+        """
+        times: Any = np.matmul if blas else _times
         vectors, item_term = side or (self.vectors, self.item_term)
         user_term = np.zeros((len(users), item_term.shape[1]), np.float32)
         if self.from_user is not None:
@@ -85,13 +95,15 @@ class Mlp(Vectors):
             if self.from_product is not None or self.skip is not None:
                 np.multiply(users[row], vectors[item], out=product[: len(row)])
             if self.from_product is not None:
-                np.matmul(product, self.from_product, out=hidden[0])
+                times(product, self.from_product, hidden[0])
             _first_layer(user_term, row, item_term, item, self.from_product is not None, hidden[0])
             for at in range(1, len(hidden)):
-                np.matmul(hidden[at - 1], self.layers[2 * at - 2], out=hidden[at])
+                times(hidden[at - 1], self.layers[2 * at - 2], hidden[at])
                 _bias_relu(hidden[at], self.layers[2 * at - 1])
-            last = hidden[-1] @ self.layers[-2][:, 0] + self.layers[-1][0]
-            out[start : start + BLOCK] = (last if self.skip is None else last + product @ self.skip)[: len(row)]
+            last = np.einsum("ij,j->i", hidden[-1], self.layers[-2][:, 0]) + self.layers[-1][0]
+            out[start : start + BLOCK] = (
+                last if self.skip is None else last + np.einsum("ij,j->i", product, self.skip)
+            )[: len(row)]
         return out
 
     def _finish(self, raw: np.ndarray) -> np.ndarray:
@@ -103,12 +115,16 @@ class Mlp(Vectors):
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self._finish(self._raw_where_known(self._users(batch), rows, items))
 
-    def _raw_where_known(self, users: np.ndarray, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def _raw_where_known(
+        self, users: np.ndarray, rows: np.ndarray, items: np.ndarray, blas: bool = False
+    ) -> np.ndarray:
         out, known = np.full(len(rows), np.nan, np.float32), self.known[items] & ~np.isnan(users[rows, 0])
-        out[known] = self.raw(users, rows[known], items[known])
+        out[known] = self.raw(users, rows[known], items[known], None, blas)
         return out
 
-    def _grid(self, users: np.ndarray, items: np.ndarray, side: list[np.ndarray] | None = None) -> np.ndarray:
+    def _grid(
+        self, users: np.ndarray, items: np.ndarray, side: list[np.ndarray] | None = None, blas: bool = False
+    ) -> np.ndarray:
         """[users, items], NaN for users who were not trained on."""
         out = np.full((len(users), len(items)), np.nan, np.float32)
         trained, step = np.flatnonzero(~np.isnan(users[:, 0])), 2**18 // max(len(items), 1) + 1
@@ -116,7 +132,7 @@ class Mlp(Vectors):
         def fill(start: int) -> None:
             some = trained[start : start + step]
             rows = np.repeat(np.arange(len(some)), len(items))
-            out[some] = self.raw(users[some], rows, np.tile(items, len(some)), side).reshape(len(some), -1)
+            out[some] = self.raw(users[some], rows, np.tile(items, len(some)), side, blas).reshape(len(some), -1)
 
         thread_map(fill, range(0, len(trained) if len(items) else 0, step))
         return out
@@ -130,11 +146,12 @@ class Mlp(Vectors):
             candidates = topn.of_vectors(
                 batch, dense_layers(on_anchors, self.anchors[2:]), index, max(self.shortlist, 2 * n)
             )[0]
-            raw = spread(candidates, self._raw_where_known(users, *pairs_of(candidates)))
+            raw = spread(candidates, self._raw_where_known(users, *pairs_of(candidates), blas=True))
         else:
             candidates = np.flatnonzero(self.known & batch.allowed).astype(np.int32)
-            raw = self._grid(users, candidates)
-        items, best = topn.of_scores(batch, candidates, raw, n)
+            raw = self._grid(users, candidates, blas=True)
+        few = topn.of_scores(batch, candidates, raw, n + SPARE)[0]
+        items, best = topn.of_scores(batch, few, spread(few, self._raw_where_known(users, *pairs_of(few))), n)
         return items, self._finish(best)
 
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
@@ -147,7 +164,7 @@ class Mlp(Vectors):
         each item is regressed on them. Any user's scores on the anchors then give a guess at all of their scores.
         """
         items = np.flatnonzero(self.known).astype(np.int32)
-        grid = self._grid(sample, items)
+        grid = self._grid(sample, items, blas=True)
         leaders = np.unique(np.argsort(-grid, axis=1)[:, :100])  # it is the top of a list that must be right
         pivots = linalg.qr(grid[:, leaders], mode="r", pivoting=True)[1]
         chosen = leaders[pivots[:ANCHORS]]
@@ -174,20 +191,31 @@ class Mlp(Vectors):
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
 def _times(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out += left @ right, each row by the same steps wherever it stands."""
+    """out = left @ right, each row by the same steps wherever it stands. ReLU's many zeros are skipped."""
+    used = np.zeros(len(right) + 4, np.uint32)
+    values = np.zeros(len(right) + 4, np.float32)
     for row in range(len(left)):
+        count = 0
         for k in range(len(right)):
-            value = left[row, k]
+            used[count], values[count] = k, left[row, k]
+            count += left[row, k] != 0
+        for m in range(4):
+            used[count + m], values[count + m] = 0, 0
+        for m in range(right.shape[1]):
+            out[row, m] = 0
+        for at in range(0, count, 4):
+            a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]
+            i, j, k, n = used[at], used[at + 1], used[at + 2], used[at + 3]
             for m in range(right.shape[1]):
-                out[row, m] += value * right[k, m]
+                out[row, m] = out[row, m] + a * right[i, m] + b * right[j, m] + c * right[k, m] + d * right[n, m]
 
 
 def dense_layers(x: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
     """ReLU between the layers, and none after the last."""
     for at in range(0, len(layers), 2):
-        out = np.tile(layers[at + 1], (len(x), 1))
+        out = np.empty((len(x), len(layers[at + 1])), np.float32)
         _times(np.maximum(x, 0) if at else x, layers[at], out)
-        x = out
+        x = out + layers[at + 1]
     return x
 
 
