@@ -249,10 +249,11 @@ def held_out(data):
 def rating_fit(name, data, peer, theirs, predictions, tried):
     training, judge, _, test = held_out(data)
     target = np.sqrt(np.mean((np.clip(predictions, training.scale.low, training.scale.high) - test["r"]) ** 2))
-    sweeps, error = fewest_sweeps(lambda n: -judge.merit(MODELS[name](sweeps=n).fit(training), "rmse"), target, tried)
-    default = -judge.merit(MODELS[name]().fit(training), "rmse")
+    model = MODELS[name]().settle(shop_of(data).bench(training.slices))  # on a part of the training rows
+    sweeps, error = fewest_sweeps(lambda n: -judge.merit(model.but(sweeps=n).fit(training), "rmse"), target, tried)
+    default = -judge.merit(model.fit(training), "rmse")
     quality = f"RMSE {target:.4f}; ours {error:.4f} after {sweeps} sweeps, {default:.4f} by default"
-    report(f"`{name}` fit", data, peer, theirs, timed(lambda: MODELS[name](sweeps=sweeps).fit(training))[1], quality)
+    report(f"`{name}` fit", data, peer, theirs, timed(lambda: model.but(sweeps=sweeps).fit(training))[1], quality)
 
 
 def surprise_fit(name, data, peer, make):

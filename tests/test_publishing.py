@@ -17,7 +17,7 @@ from recsys_spark.errors import redact
 from recsys_spark.scoring.rules import as_texts
 from recsys_spark.store import checks, erasure, retention
 from recsys_spark.store import models as saved
-from recsys_spark.store.output import Output
+from recsys_spark.store.output import Folder, Output
 
 RATINGS, MOVIES = planted()
 
@@ -40,11 +40,12 @@ def test_a_cut_off_input_is_refused_forced_and_rolled_back(output, recsys, tmp_p
 
     store, stranger = Output(str(output)), output / "runs" / "20200101T000000000000Z-abcdef"
     stranger.mkdir()
+    study = Folder.finish(store.begin("reports"), {})
     retention.sweep(store, config.Store(keep_runs=1), "")
     assert len(store.ours("runs")) == 3  # a reader may have any of them open
     retention.sweep(store, config.Store(keep_runs=1, grace_hours=0), "")
     assert [run.name for run in store.ours("runs")] == [runs[0]["run_id"], first["run_id"]]
-    assert stranger.exists() and len(store.ours("models")) == len(store.ours("datasets")) == 2
+    assert stranger.exists() and study.place.exists() and len(store.ours("models")) == len(store.ours("datasets")) == 2
     recsys("rollback", runs[0]["run_id"], "--output", output)
     assert len(recsys("recommend", "--user", 1, "--output", output, "--json").json()) == 10
 

@@ -26,9 +26,9 @@ class Svd(Model):
         "regularization": (0.25, 0.4, 0.6, 0.9, 1.3, 1.8, 2.5, 3.5, 5.0, 8.0),
         "factors": (3, 7, 15, 31, 63, 127),
     }
-    searched = ("regularization",)
+    searched = ("factors", "regularization")
 
-    factors: int = setting(31, "Length of a vector, besides the bias.", ge=1, le=1024)
+    factors: int = setting(31, "Length of a vector, besides the bias. Searched.", ge=1, le=1024)
     sweeps: int = setting(10, "Passes over users and items.", ge=1)
     regularization: float = setting(1.3, "L2 penalty, times the root of a row's count. Searched.", gt=0)
 

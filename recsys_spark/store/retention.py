@@ -21,10 +21,10 @@ def sweep(output: Output, store: Store, spare: str) -> None:
             manifest = output.open(kind, place.name).manifest if (place / "manifest.json").exists() else None
             data = manifest and manifest.get("data", manifest)
             tainted = erased_at and (not erasure.is_clean(output, data) if data else output.last_use(place) < erased_at)
-            recent = time.time() - output.last_use(place) < 3600 * (
-                store.grace_hours if manifest else max(store.grace_hours, 24)
-            )
-            if tainted or not (recent or place.name in wanted):
+            hours = store.grace_hours if manifest else max(store.grace_hours, 24)  # it may still be being written
+            recent = time.time() - output.last_use(place) < 3600 * hours
+            asked_for = kind == "reports" and manifest is not None
+            if tainted or not (recent or asked_for or place.name in wanted):
                 output.delete(place)
             elif manifest:
                 wanted |= {manifest[need] for need in ("dataset", "models") if isinstance(manifest.get(need), str)}
