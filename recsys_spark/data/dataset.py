@@ -46,7 +46,13 @@ class Dataset:
 
     def items(self, slices: tuple[int, ...] | None = None) -> Items:
         """Statistics from these slices alone; by default from all."""
-        return Items.over(self.content, self._totals, slices or self.slices, self.manifest["slice_ends"])
+        if not slices:
+            return self._all_items
+        return Items.over(self.content, self._totals, slices, self.manifest["slice_ends"])
+
+    @cached_property
+    def _all_items(self) -> Items:
+        return self.items(self.slices)
 
     def users(self, condition: pc.Expression | None = None) -> Histories:
         """Bring some users to the driver, in the order of their indices."""
