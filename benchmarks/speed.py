@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -125,9 +126,7 @@ def our_als(data, target, penalty, judged_penalty):
     def fit(sweeps):
         return MODELS["als"](sweeps=sweeps, regularization=penalty, confidence=5, disliked=1).factorise(training)
 
-    sweeps, loss = fewest_sweeps(
-        lambda n: als_loss(training.rows, *fit(n), judged_penalty), target, (4, 6, 8, 10, 12, 15)
-    )
+    sweeps, loss = fewest_sweeps(lambda n: als_loss(training.rows, *fit(n), judged_penalty), target, range(2, 16))
     return timed(lambda: fit(sweeps))[1], f"loss {target:.4f}; ours {loss:.4f} after {sweeps} sweeps"
 
 
@@ -384,9 +383,7 @@ def ncf(data):
     scorer, sketching = timed(learner.scorer, 1)
     found, ours = timed(lambda: lists(scorer, np.arange(counts["users"])), 1)
     some = np.arange(0, counts["users"], counts["users"] // 100)
-    exact = lists(
-        type(scorer)(**{name: getattr(scorer, name) for name in scorer.__dataclass_fields__} | {"shortlist": 0}), some
-    )
+    exact = lists(replace(scorer, shortlist=0), some)
     same = np.mean([len(set(a) & set(b)) / 10 for a, b in zip(found[some], exact, strict=True)])
     theirs = seconds / 10 * counts["users"], peak
     report(

@@ -2,6 +2,7 @@
 
 Each half-sweep rotates both sides into the eigenbasis of the fixed side's Gram matrix. There the term for all the
 unobserved pairs is diagonal: it costs nothing to apply, and preconditions two steps of conjugate gradients.
+Overshooting each step (successive over-relaxation) and balancing the sides each about halve the sweeps needed.
 """
 
 import numpy as np
@@ -15,17 +16,39 @@ from recsys_spark.scoring.weighting import Weighting
 from recsys_spark.section import setting
 from recsys_spark.threads import one_thread, thread_map
 
+BLOCK = 4096  # rows
+OVERSHOOT = 1.5
+
+
+def _gram(side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of `side.T @ side`."""
+    grams = thread_map(lambda block: block.T @ block, np.split(side, range(BLOCK, len(side), BLOCK)))
+    with one_thread():
+        values, basis = np.linalg.eigh(np.sum(grams, axis=0, dtype=np.float64))
+    return np.maximum(values, 0), basis
+
+
+def _transform(side: np.ndarray, matrix: np.ndarray) -> None:
+    matrix = matrix.astype(np.float32)
+    thread_map(lambda block: np.copyto(block, block @ matrix), np.split(side, range(BLOCK, len(side), BLOCK)))
+
 
 def eigenbasis(fixed: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """Rotate all in place, so that `fixed.T @ fixed` is diagonal; and return that diagonal."""
-    step = 8192
-    grams = thread_map(lambda at: fixed[at : at + step].T @ fixed[at : at + step], range(0, len(fixed), step))
+    values, basis = _gram(fixed)
+    for side in (fixed, *others):
+        _transform(side, basis)
+    return values.astype(np.float32)
+
+
+def balance(users: np.ndarray, items: np.ndarray) -> None:
+    """In place, the vectors of least total norm that have the same dot products: their Gram matrices are equal."""
+    (a, a_basis), (b, b_basis) = _gram(users), _gram(items)
+    a, b = (np.sqrt(values + 1e-6 * values.max() + 1e-20) for values in (a, b))  # clear of float32's rounding
     with one_thread():
-        values, basis = np.linalg.eigh(np.sum(grams, axis=0, dtype=np.float64))
-    basis = basis.astype(np.float32)
-    blocks = [side[at : at + step] for side in (fixed, *others) for at in range(0, len(side), step)]
-    thread_map(lambda block: np.copyto(block, block @ basis), blocks)
-    return np.maximum(values, 0).astype(np.float32)
+        left, shared, right = np.linalg.svd((a_basis * a).T @ (b_basis * b))
+        _transform(users, a_basis / a @ left * np.sqrt(shared))
+        _transform(items, b_basis / b @ right.T * np.sqrt(shared))
 
 
 class Als(Model):
@@ -40,7 +63,7 @@ class Als(Model):
     searched = ("regularization", "confidence", "disliked")
 
     factors: int = setting(64, "Length of a vector.", ge=1, le=1024)
-    sweeps: int = setting(10, "Passes over users and items.", ge=1)
+    sweeps: int = setting(6, "Passes over users and items.", ge=1)
     regularization: float = setting(40.0, "L2 penalty. Searched.", gt=0)
     confidence: float = setting(5.0, "Extra weight of an observed pair (alpha). Searched.", ge=0)
     disliked: float = setting(0.3, "How much a rating that is not liked counts, from 0 to 1. Searched.", ge=0, le=1)
@@ -57,10 +80,12 @@ class Als(Model):
             ((rows.indptr, rows.items), implicit_terms(strength, self.confidence), items, users),
             ((indptr, owners), implicit_terms(by_item, self.confidence), users, items),
         ]
-        for _ in range(self.sweeps):
+        for sweep in range(self.sweeps):
+            reach = OVERSHOOT if 0 < sweep < self.sweeps - 1 else 1.0
             for entries, (w, b), fixed, solved in sides:
                 prior = eigenbasis(fixed, solved) + self.regularization
-                least_squares.solve(entries, w, b, fixed, prior, np.zeros(len(solved)), solved, steps=2)
+                least_squares.solve(entries, w, b, fixed, prior, np.zeros(len(solved)), solved, 2, reach=reach)
+            balance(users, items)
         return users, items
 
     def fit(self, data: Training) -> Scorer:

@@ -27,13 +27,17 @@ def solve(
     out: np.ndarray,
     steps: int,
     spread: np.ndarray | None = None,
+    reach: float = 1.0,
 ) -> np.ndarray:
-    """Improve `out` by steps of conjugate gradients. `spread`, a typical x squared, shapes the preconditioner."""
+    """Improve `out` by steps of conjugate gradients, and move `reach` times as far as they did.
+
+    `spread`, a typical x squared, shapes the preconditioner.
+    """
     spread = spread_of(x, rows[1]) if spread is None else spread
     floats = (np.ascontiguousarray(each, np.float32) for each in (w, b, x, prior, extra, spread))
     # A tuple's length is part of its type, so the default widths get a kernel of their own, with unrolled loops.
     unrolled = (0,) * x.shape[1] if x.shape[1] in (32, 64) else ()
-    over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps, unrolled)
+    over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps, np.float32(reach), unrolled)
     return out
 
 
@@ -94,7 +98,8 @@ def _gather(
 @njit(cache=True, nogil=True, fastmath=FAST)
 def _conjugate_gradients(
     first: int, last: int, indptr: np.ndarray, columns: np.ndarray, w: np.ndarray, b: np.ndarray, x: np.ndarray,
-    prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, out: np.ndarray, steps: int, unrolled: tuple,
+    prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, out: np.ndarray, steps: int, reach: float,
+    unrolled: tuple,
 ) -> None:  # fmt: skip
     width = len(unrolled) or x.shape[1]
     u, residual = np.empty(width, np.float32), np.empty(width, np.float32)
@@ -131,7 +136,7 @@ def _conjugate_gradients(
             for k in range(width):
                 direction[k] = scale[k] * residual[k] + size / before * direction[k]
         for k in range(width):
-            out[row, k] = u[k]
+            out[row, k] = u[k] + (reach - np.float32(1)) * (u[k] - out[row, k])
 
 
 def solve_non_negative(
