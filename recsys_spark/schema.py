@@ -24,6 +24,7 @@ EXCLUDED = "excluded"
 PROBLEM = "problem"
 SOURCE_FILE = "file"
 FIELDS = "fields"
+EVENTS = "events"  # while staged: see data/packing.py
 
 MODEL = "model"
 RANK = "rank"

@@ -3,11 +3,13 @@
 import gzip
 import json
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from recsys_spark import config
-from recsys_spark.data import clean, layout, prepare, stage
+from recsys_spark.data import clean, layout, packing, prepare, stage
 from recsys_spark.data.read import Source
 from recsys_spark.errors import InputError
 from recsys_spark.store.storage import locate
@@ -61,7 +63,13 @@ def read(spark, tmp_path):
 
 
 def rows_of(staged):
-    return sorted(map(tuple, staged.events.collect()))
+    ids = [row.item_id for row in staged.item_ids.collect()]
+    items = dict(zip(packing.item_keys(pa.array(ids)).tolist(), ids, strict=True))
+    return sorted(
+        (user, items[key], value, time if staged.last_time is not None else None)
+        for user, events in staged.pieces.collect()
+        for key, value, time in np.frombuffer(events, packing.EVENT).tolist()
+    )
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -136,16 +136,6 @@ def events(
     )
 
 
-def one_row_a_pair(rows: DataFrame, rated: bool) -> DataFrame:
-    """The latest rating counts, and the highest where time cannot tell; counts and clicks add up.
-
-    Every column but `rating` and `timestamp` is part of the pair's key.
-    """
-    keys = [name for name in rows.columns if name not in (RATING, TIMESTAMP)]
-    value = F.max(F.struct(TIMESTAMP, RATING))[RATING] if rated else F.sum(RATING).cast("float")
-    return rows.groupBy(*keys).agg(value.alias(RATING), F.max(TIMESTAMP).alias(TIMESTAMP))
-
-
 def catalogue(raw: DataFrame) -> DataFrame:
     """The catalogue's own columns, with `title`, `genres` (joined by `|`) and `year` always there, and problems."""
     table = raw.withColumns(

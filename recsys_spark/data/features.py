@@ -21,13 +21,10 @@ def genre_totals(users: Histories, flags: np.ndarray) -> np.ndarray:
 
 def user_genre_totals(users: "DataFrame", flags: np.ndarray, slices: tuple[int, ...]) -> "DataFrame":
     """`user_idx, totals`: `genre_totals` as float32 bytes. Scoring calls the same function on tonight's rows."""
-    shared = users.sparkSession.sparkContext.broadcast(flags)
+    from recsys_spark.tasks import mapped
 
-    def add_up(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            totals = genre_totals(Histories.from_arrow(batch).in_slices(slices), shared.value)
-            yield pa.record_batch(
-                [batch[USER_IDX], pa.array([each.tobytes() for each in totals])], [USER_IDX, "totals"]
-            )
+    def add_up(flags: np.ndarray, rows: pa.RecordBatch) -> Iterator[dict]:
+        totals = genre_totals(Histories.from_arrow(rows).in_slices(slices), flags)
+        yield {USER_IDX: rows[USER_IDX], "totals": [each.tobytes() for each in totals]}
 
-    return users.select(COLUMNS).mapInArrow(add_up, f"{USER_IDX} int, totals binary")  # type: ignore[arg-type]
+    return mapped(users.select(COLUMNS), flags, add_up, f"{USER_IDX} int, totals binary")

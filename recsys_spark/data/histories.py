@@ -38,7 +38,6 @@ class Histories:
     def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Histories":
         indptr, items = ragged(table[schema.ITEMS], np.int32)
         others = [ragged(table[name], kind)[1] for name, kind in zip(COLUMNS[2:], _KINDS, strict=True)]
-        _sort_rows(indptr, items, *others)
         return cls(table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64), indptr, items, *others)
 
     @classmethod
@@ -120,21 +119,6 @@ def take_rows(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     counts = indptr[rows + 1] - indptr[rows]
     taken = offsets(counts)
     return taken, np.repeat(indptr[rows] - taken[:-1], counts) + np.arange(taken[-1])
-
-
-@njit(cache=True, nogil=True)
-def _sort_rows(indptr: np.ndarray, items: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
-    for user in range(len(indptr) - 1):
-        start, stop = indptr[user], indptr[user + 1]
-        rising = True
-        for at in range(start + 1, stop):
-            rising &= items[at - 1] < items[at]
-        if not rising:
-            order = np.argsort(items[start:stop]) + start
-            moved = items[order], a[order], b[order], c[order]
-            for at in range(start, stop):
-                items[at], a[at] = moved[0][at - start], moved[1][at - start]
-                b[at], c[at] = moved[2][at - start], moved[3][at - start]
 
 
 @njit(cache=True, nogil=True)

@@ -10,10 +10,12 @@ def _natural_order(name: str) -> list[Column]:
     return [F.length(text), text, F.col(name)]
 
 
-def in_order(distinct: DataFrame, name: str) -> DataFrame:
+def in_order(distinct: DataFrame, name: str, partitions: int) -> DataFrame:
     """The rows sorted by ID, each with its partition and place in it. Cache this before `numbered` reads it twice."""
     place = F.monotonically_increasing_id() - F.shiftleft(F.spark_partition_id().cast("long"), 33)
-    return distinct.orderBy(*_natural_order(name)).withColumns({"_partition": F.spark_partition_id(), "_place": place})
+    order = _natural_order(name)
+    ordered = distinct.repartitionByRange(partitions, *order).sortWithinPartitions(*order)
+    return ordered.withColumns({"_partition": F.spark_partition_id(), "_place": place})
 
 
 def numbered(ordered: DataFrame, index_name: str) -> tuple[DataFrame, int]:

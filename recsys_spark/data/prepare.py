@@ -1,9 +1,9 @@
-"""Preprocessing: read, clean, describe, index, split and count, with one shuffle of the rows."""
+"""Preprocessing: read, clean, describe, index, split and count, with one pass over the input."""
 
 import hashlib
 import json
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from pyspark.sql import DataFrame, Observation, SparkSession
@@ -11,12 +11,12 @@ from pyspark.sql import functions as F
 
 from recsys_spark import schema
 from recsys_spark.config import Settings
-from recsys_spark.data import clean, describe, index, movielens, popularity, sample, split, stage
+from recsys_spark.data import clean, describe, grouping, index, movielens, popularity, sample, split, stage
 from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.layout import CATALOGUE, RATINGS
 from recsys_spark.data.read import Source
 from recsys_spark.errors import InputError
-from recsys_spark.schema import GENRES, ITEM_ID, ITEM_IDX, SLICE, TIMESTAMP, TITLE, USER_ID, USER_IDX, YEAR
+from recsys_spark.schema import GENRES, ITEM_ID, ITEM_IDX, TITLE, USER_ID, USER_IDX, YEAR
 from recsys_spark.store import erasure
 from recsys_spark.store.output import Folder, Manifest, Output
 from recsys_spark.store.storage import Location, locate
@@ -84,11 +84,12 @@ def _write(
             stage.strictly(clean.catalogue(catalogue.read(spark)), catalogue, scratch / "items") if catalogue else None
         )
     with timed("index", timings):
-        users, n_users = _indexed(staged.events.select(USER_ID).distinct(), USER_ID, USER_IDX, place / "user_ids")
-        items, n_items = _indexed(_all_items(staged.events, listed), ITEM_ID, ITEM_IDX, place / "items")
+        user_ids, item_ids = staged.pieces.select(USER_ID).distinct(), _all_items(staged.item_ids, listed)
+        users, n_users = _indexed(user_ids, USER_ID, USER_IDX, staged.rows, place / "user_ids")
+        _, n_items = _indexed(item_ids, ITEM_ID, ITEM_IDX, staged.rows, place / "items")
     with timed("split", timings):
         kind, cuts = _choose_split(staged, settings) if split_it else ("none", [])
-        found = _write_users(staged, users, items, kind, cuts, settings, place / "users")
+        found = _write_users(staged, users, _splitter(kind, cuts, settings), settings.seed, place)
     scratch.delete()
     with timed("popularity", timings):
         end, histories = staged.last_time or 0.0, spark.read.parquet((place / "users").pattern)
@@ -109,9 +110,9 @@ def _write(
     }
 
 
-def _indexed(distinct: DataFrame, name: str, index_name: str, place: Location) -> tuple[DataFrame, int]:
+def _indexed(distinct: DataFrame, name: str, index_name: str, n_rows: int, place: Location) -> tuple[DataFrame, int]:
     """Write an ID map, which serves both ways."""
-    ordered = index.in_order(distinct, name).persist()
+    ordered = index.in_order(distinct, name, 1 + n_rows // (20 * ROWS_A_PARTITION)).persist()
     try:
         table, count = index.numbered(ordered, index_name)
         if name == ITEM_ID and count > MAX_ITEMS:
@@ -122,17 +123,17 @@ def _indexed(distinct: DataFrame, name: str, index_name: str, place: Location) -
     return distinct.sparkSession.read.schema(table.schema).parquet(place.pattern), count
 
 
-def _all_items(events: DataFrame, catalogue: DataFrame | None) -> DataFrame:
+def _all_items(met: DataFrame, catalogue: DataFrame | None) -> DataFrame:
     """Every item that is rated or listed, once. Of an item listed twice, the fuller row counts."""
-    rated = events.select(ITEM_ID).distinct()
+    rated = met.distinct()
     if catalogue is None:
         return rated.select(ITEM_ID, *(F.lit(None).cast(kind).alias(name) for name, kind in _BLANK.items()))
     others = [*_BLANK, *(name for name in catalogue.columns if name not in (ITEM_ID, ITEM_IDX, *_BLANK))]
     fields = [catalogue["`" + name.replace("`", "``") + "`"] for name in others]
     fullness = sum((field.isNotNull().cast("int") for field in fields), F.lit(0))
     order = F.struct(fullness, *(field.cast("string") for field in fields))
-    item = clean.as_id(ITEM_ID, catalogue, events.schema[ITEM_ID].dataType)
-    unusable = catalogue.where(item.isNull()).head() if catalogue.schema[ITEM_ID] != events.schema[ITEM_ID] else None
+    item = clean.as_id(ITEM_ID, catalogue, met.schema[ITEM_ID].dataType)
+    unusable = catalogue.where(item.isNull()).head() if catalogue.schema[ITEM_ID] != met.schema[ITEM_ID] else None
     if unusable:
         raise InputError(f'the catalogue\'s item_id "{unusable[ITEM_ID]}" is not a number, as those of the ratings are')
     once = catalogue.groupBy(item.alias(ITEM_ID)).agg(F.max_by(F.struct(*fields), order).alias("row"))
@@ -148,42 +149,31 @@ def _choose_split(staged: stage.Staged, settings: Settings) -> tuple[str, list[f
         raise InputError("--split time needs timestamps that differ; use --split random")
     if kind in ("random", "next") or not timed_rows:
         return kind or "random", []
-    cuts = split.time_cuts(staged.events, settings.split.parts, staged.rows)
-    if kind or split.returning_users(staged.events, cuts, staged.scale) >= settings.split.min_returning_users:
+    cuts = split.time_cuts(staged.pieces, settings.split.parts, staged.rows)
+    if kind or split.returning_users(staged.pieces, cuts, staged.scale) >= settings.split.min_returning_users:
         return "time", cuts
     return "next", []
 
 
+def _splitter(kind: str, cuts: list[float], settings: Settings) -> grouping.Splitter:
+    if kind == "next":
+        return partial(split.by_next, parts=settings.split.parts, holdout=settings.split.holdout, seed=settings.seed)
+    if kind == "random":
+        return partial(split.at_random, parts=settings.split.parts, seed=settings.seed)
+    return partial(split.by_time, cuts=cuts)
+
+
 def _write_users(
-    staged: stage.Staged,
-    users: DataFrame,
-    items: DataFrame,
-    kind: str,
-    cuts: list[float],
-    settings: Settings,
-    place: Location,
+    staged: stage.Staged, users: DataFrame, splitter: grouping.Splitter, seed: int, place: Location
 ) -> dict[str, int]:
     cores = users.sparkSession.sparkContext.defaultParallelism
     partitions = cores * -(-staged.rows // (cores * ROWS_A_PARTITION))
-    rows = (
-        staged.events.join(F.broadcast(items.select(ITEM_ID, ITEM_IDX)), ITEM_ID)
-        .drop(ITEM_ID)
-        .fillna(0.0, [TIMESTAMP])
-        .repartition(partitions, USER_ID)  # every step below stays within these partitions
-        .join(users.repartition(partitions, USER_ID).hint("shuffle_hash"), USER_ID)
-        .select(USER_IDX, USER_ID, ITEM_IDX, schema.RATING, TIMESTAMP)
-    )
-    rows = clean.one_row_a_pair(rows, staged.scale.rated)
-    if kind == "next":
-        rows = split.by_next(rows, settings.split.parts, settings.split.holdout, settings.seed)
-    elif kind == "random":
-        rows = split.at_random(rows, settings.split.parts, settings.seed)
-    else:
-        rows = split.by_time(rows, cuts) if cuts else rows.withColumn(SLICE, F.lit(0).cast("byte"))
+    item_ids = (place / "items").read_table(columns=[ITEM_IDX, ITEM_ID]).sort_by(ITEM_IDX)[ITEM_ID]
+    table = grouping.histories(staged.pieces, users, item_ids, staged.scale.rated, splitter, partitions)
     seen = Observation()
     measures = {"rows": F.sum(F.size(schema.ITEMS)), "held_out_users": F.count_if(F.col(schema.NEWEST_SLICE) <= 1)}
-    table = sample.histories(rows, settings.seed)
-    table.observe(seen, *(measure.alias(name) for name, measure in measures.items())).write.parquet(place.uri)
+    table = sample.with_draws(table, seed).observe(seen, *(measure.alias(name) for name, measure in measures.items()))
+    table.write.parquet((place / "users").uri)
     return seen.get
 
 

@@ -1,31 +1,25 @@
-"""One row for each user, and choosing the users to train on."""
+"""Choosing the users to train on, and their rows in random order."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
-from recsys_spark.schema import ACTIVITY, DRAW, ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_ID, USER_IDX
+from recsys_spark.schema import ACTIVITY, DRAW, ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_IDX
 
 _LISTS = {schema.ITEMS: ITEM_IDX, schema.VALUES: RATING, schema.TIMES: TIMESTAMP, schema.SLICES: SLICE}
 USER_COST = 10  # a user's own vectors take about as much memory as this many rows
 
 
-def histories(rows: DataFrame, seed: int) -> DataFrame:
-    """`user_idx, user_id`, the user's rows as four parallel lists, and the numbers that samples are drawn by."""
-    grouped = rows.groupBy(USER_IDX, USER_ID).agg(F.collect_list(F.struct(*_LISTS.values())).alias("rows"))
+def with_draws(users: DataFrame, seed: int) -> DataFrame:
+    """The users' table with the numbers that samples are drawn by."""
     draw = F.pmod(F.xxhash64(F.lit(seed), USER_IDX), F.lit(2**24)) / 2**24
-    return grouped.select(
-        USER_IDX,
-        USER_ID,
-        *(F.col("rows")[field].alias(name) for name, field in _LISTS.items()),
-        draw.alias(DRAW),
-        (F.size("rows") + draw).alias(ACTIVITY),
-        F.array_min(F.col("rows")[SLICE]).alias(schema.NEWEST_SLICE),
+    return users.withColumns(
+        {DRAW: draw, ACTIVITY: F.size(schema.ITEMS) + draw, schema.NEWEST_SLICE: F.array_min(schema.SLICES)}
     )
 
 
 def flat(users: DataFrame) -> DataFrame:
-    """The inverse of `histories`: `user_idx, item_idx, rating, timestamp, slice`."""
+    """The users' lists as rows: `user_idx, item_idx, rating, timestamp, slice`."""
     exploded = users.select(USER_IDX, F.posexplode(schema.ITEMS).alias("at", ITEM_IDX), *list(_LISTS)[1:])
     others = (F.col(name)[F.col("at")].alias(field) for name, field in list(_LISTS.items())[1:])
     return exploded.select(USER_IDX, ITEM_IDX, *others)

@@ -4,47 +4,68 @@ The training rows go on being cut the same way (2, 3, ...), so a model that need
 cross-validation, get slices shaped like the test. A slice depends on the row and the seed, never on partitioning.
 """
 
-from pyspark.sql import Column, DataFrame, Window
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from pandas.util import hash_array
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark import tasks
+from recsys_spark.data.histories import Histories
+from recsys_spark.data.packing import unpacked
 from recsys_spark.data.scale import Scale
-from recsys_spark.schema import ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_ID, USER_IDX
+from recsys_spark.schema import EVENTS, TIMESTAMP, USER_ID
 
 CUT_SAMPLE = 200_000
 
 
-def _hash(seed: int) -> Column:
-    return F.xxhash64(F.lit(seed), USER_IDX, ITEM_IDX)
+def _hashes(users: Histories, seed: int) -> np.ndarray:
+    pairs = users.user_idx.astype(np.int64)[users.owners()] << 32 | users.items
+    return hash_array(hash_array(pairs) + np.uint64(seed))
 
 
-def at_random(rows: DataFrame, parts: int, seed: int) -> DataFrame:
-    return rows.withColumn(SLICE, F.pmod(_hash(seed), F.lit(parts)).cast("byte"))
+def at_random(users: Histories, parts: int, seed: int) -> np.ndarray:
+    return _hashes(users, seed) % np.uint64(parts)
 
 
-def by_next(rows: DataFrame, parts: int, holdout: int, seed: int) -> DataFrame:
+def by_next(users: Histories, parts: int, holdout: int, seed: int) -> np.ndarray:
     """Each slice takes the last `holdout` rows of every user who has twice as many left."""
-    user = Window.partitionBy(USER_IDX, USER_ID).orderBy(F.desc(TIMESTAMP), _hash(seed), ITEM_IDX)
-    block = F.floor((F.row_number().over(user) - 1) / holdout)
-    total = F.count("*").over(user.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing))
-    held = F.when(total - block * holdout >= 2 * holdout, block)
-    return rows.withColumn(SLICE, F.least(held, F.lit(parts - 1)).cast("byte"))
+    owners, block = users.owners(), np.empty(len(users.items), np.int64)
+    newest_first = np.lexsort((_hashes(users, seed), -users.times, owners))
+    block[newest_first] = (np.arange(len(owners)) - users.indptr[owners]) // holdout
+    return np.where(users.counts[owners] >= (block + 2) * holdout, np.minimum(block, parts - 1), parts - 1)
 
 
-def by_time(rows: DataFrame, cuts: list[float]) -> DataFrame:
-    """`cuts` falls: slice 0 is everything after `cuts[0]`."""
-    return rows.withColumn(SLICE, sum(((F.col(TIMESTAMP) <= cut).cast("int") for cut in cuts), F.lit(0)).cast("byte"))
+def by_time(users: Histories, cuts: list[float]) -> np.ndarray:
+    """`cuts` falls: slice 0 is everything after `cuts[0]`. With no cuts, every row is in slice 0."""
+    return len(cuts) - np.searchsorted(cuts[::-1], users.times)
 
 
-def time_cuts(events: DataFrame, parts: int, n_rows: int) -> list[float]:
+def time_cuts(pieces: DataFrame, parts: int, n_rows: int) -> list[float]:
     """Exact quantiles of a sample taken by hash. Spark's approximate ones depend on partitioning."""
-    one_in = -(-n_rows // CUT_SAMPLE)
-    sample = events.where(F.pmod(F.xxhash64(TIMESTAMP, F.col(USER_ID).cast("string")), F.lit(one_in)) == 0)
-    shares = F.array(*(F.lit(1 - part / parts) for part in range(1, parts)))
-    return sample.agg(F.percentile(TIMESTAMP, shares)).collect()[0][0] or [0.0] * (parts - 1)
+
+    def work(one_in: int, rows: pa.RecordBatch) -> Iterator[dict]:
+        events = unpacked(rows[EVENTS])[1]
+        drawn = (hash_array(events["time"]) ^ events["key"]) % np.uint64(one_in) == 0
+        yield {TIMESTAMP: [events["time"][drawn]]}
+
+    lists = tasks.mapped(pieces.select(EVENTS), -(-n_rows // CUT_SAMPLE), work, f"{TIMESTAMP} array<double>").collect()
+    sample = np.concatenate([row[0] for row in lists])
+    return np.quantile(sample if len(sample) else [0.0], 1 - np.arange(1, parts) / parts).tolist()
 
 
-def returning_users(events: DataFrame, cuts: list[float], scale: Scale) -> int:
+def returning_users(pieces: DataFrame, cuts: list[float], scale: Scale) -> int:
     """Users who like something in the validation period and were known before it."""
-    time = F.col(TIMESTAMP)
-    judged = F.max((time > cuts[1]) & (time <= cuts[0]) & scale.liked(F.col(RATING)))
-    return events.groupBy(USER_ID).agg((judged & (F.min(time) <= cuts[1])).alias("back")).where("back").count()
+
+    def work(_: None, rows: pa.RecordBatch) -> Iterator[dict]:
+        starts, events = unpacked(rows[EVENTS])
+        known = events["time"] <= cuts[1]
+        judged = ~known & (events["time"] <= cuts[0]) & scale.liked(events["value"])
+        yield {USER_ID: rows[USER_ID]} | {
+            name: np.logical_or.reduceat(flags, starts[:-1]) for name, flags in (("known", known), ("judged", judged))
+        }
+
+    flags = tasks.mapped(pieces, None, work, f"{tasks.declared(pieces, USER_ID)}, known boolean, judged boolean")
+    return flags.groupBy(USER_ID).agg((F.max("known") & F.max("judged")).alias("back")).where("back").count()

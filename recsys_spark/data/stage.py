@@ -1,4 +1,4 @@
-"""The one pass over the input: typed rows go to Parquet, and bad rows stop the run or are set aside."""
+"""The one pass over the input: typed rows go to Parquet, packed, and bad rows stop the run or are set aside."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,18 +7,23 @@ from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config import Data
-from recsys_spark.data import clean
+from recsys_spark.data import clean, packing
 from recsys_spark.data.read import Source
 from recsys_spark.data.scale import Scale
 from recsys_spark.errors import InputError
-from recsys_spark.schema import FIELDS, ITEM_ID, PROBLEM, RATING, SOURCE_FILE, TIMESTAMP, USER_ID
+from recsys_spark.schema import EVENTS, FIELDS, ITEM_ID, PROBLEM, RATING, SOURCE_FILE, TIMESTAMP, USER_ID
 from recsys_spark.store.storage import Location
 from recsys_spark.terminal import log
+
+# Staged rows are read once or twice and deleted, so nothing is spent on making them small.
+STAGING = {"compression": "none", "parquet.enable.dictionary": "false", "parquet.block.size": str(32 << 20)}
+_BAD_ROW = f"{SOURCE_FILE} string, {FIELDS} array<string>, {PROBLEM} string"
 
 
 @dataclass(frozen=True)
 class Staged:
-    events: DataFrame
+    pieces: DataFrame  # `user_id, events`: see packing.py
+    item_ids: DataFrame  # with repeats
     scale: Scale
     rows: int
     rejected: int
@@ -29,7 +34,7 @@ class Staged:
 def checked_write(table: DataFrame, place: Location, source: Source) -> DataFrame:
     """Write rows that come straight from an input, and read them back."""
     with source.blamed():
-        table.write.parquet(place.uri, mode="overwrite")
+        table.write.options(**STAGING).parquet(place.uri, mode="overwrite")
     return table.sparkSession.read.schema(table.schema).parquet(place.pattern)
 
 
@@ -79,15 +84,20 @@ def ratings(
     }
     seen = Observation()
     typed = clean.events(raw, feedback, data.time_format, data.scale)
-    table = checked_write(typed.observe(seen, *(m.alias(name) for name, m in measures.items())), scratch, source)
+    typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
+    # As one string: Spark takes time quadratic in a batch's size to hand Arrow a column of null arrays.
+    complaint = F.when(F.col(PROBLEM).isNotNull(), F.to_json(F.struct(SOURCE_FILE, FIELDS, PROBLEM)))
+    rows = typed.select(USER_ID, ITEM_ID, value.alias(RATING), TIMESTAMP, complaint.alias(PROBLEM))
+    table = checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), scratch, source)
+    bad = table.select(PROBLEM).dropna().select(F.from_json(PROBLEM, _BAD_ROW).alias("row")).select("row.*")
     found = seen.get
     if found.get("all") and found["untimed"] == found["all"]:
         return ratings(raw.drop(TIMESTAMP), source, data, as_of, scratch, rejects)
-    refuse_bad_rows(table, source, found.get("bad", 0), found.get("all", 0), data.max_bad_share)
+    refuse_bad_rows(bad, source, found.get("bad", 0), found.get("all", 0), data.max_bad_share)
     if not found.get("rows"):
         raise InputError(f"{source.name} holds no rows" + (f" from before {as_of}" if as_of else ""))
     if found["bad"]:
-        table.where(F.col(PROBLEM).isNotNull()).select(SOURCE_FILE, FIELDS, PROBLEM).write.parquet(rejects.uri)
+        bad.write.parquet(rejects.uri)
         log.warning("%s bad rows were set aside in %s", f"{found['bad']:,}", rejects)
     low, high = data.scale or (float(f"{found[end]:.7g}") for end in ("low", "high"))  # float32, as it was written
     if feedback == "ratings" and high > 100 and not (data.feedback or data.scale):
@@ -105,6 +115,6 @@ def ratings(
             f"{found['future']:,} rows of {source.name} are dated in the future, up to Unix time {found['last']:.0f}. "
             "Mend them, or leave them out by giving tomorrow's date to --as-of"
         )
-    events = table.where(wanted).select(USER_ID, ITEM_ID, RATING, TIMESTAMP)
+    pieces, item_ids = table.select(USER_ID, EVENTS).dropna(), table.select(ITEM_ID).dropna()
     scale = Scale.of(feedback, low, high, data.liked_above)
-    return Staged(events, scale, found["rows"], found["bad"], found["first"], found["last"])
+    return Staged(pieces, item_ids, scale, found["rows"], found["bad"], found["first"], found["last"])

@@ -13,7 +13,7 @@ from recsys_spark.evaluation.judge import Judge
 from recsys_spark.evaluation.workshop import Bench
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.scoring.job import broadcast
+from recsys_spark.tasks import broadcast
 from recsys_spark.terminal import log
 from recsys_spark.threads import one_thread
 

@@ -1,13 +1,10 @@
 """The distributed jobs. The item side is broadcast, and the user side rides with each user's row."""
 
-import pickle
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast, cloudpickle
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
@@ -19,45 +16,7 @@ from recsys_spark.scoring.engine import Engine, learned_column
 from recsys_spark.scoring.lists import BATCH_USERS
 from recsys_spark.scoring.similar import Neighbours
 from recsys_spark.store.models import Models
-from recsys_spark.threads import one_thread
-
-
-class _ByValue:
-    """Broadcasts use plain pickle, which cannot carry a class defined in a plugin or a notebook."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __reduce__(self) -> tuple:
-        return pickle.loads, (cloudpickle.dumps(self.value),)
-
-
-def broadcast(spark: SparkSession, value: Any) -> Broadcast:
-    return spark.sparkContext.broadcast(_ByValue(value))
-
-
-def mapped(
-    rows: DataFrame,
-    value: Any,
-    work: Callable[[Any, pa.RecordBatch], Iterator[dict]],
-    columns: str,
-    size: int = BATCH_USERS,
-) -> DataFrame:
-    """Run `work(value, some rows)` on one thread of each task. It yields columns, in the order of `columns`."""
-    shared = broadcast(rows.sparkSession, value)
-
-    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        with one_thread():
-            for batch in batches:
-                for start in range(0, len(batch), size):
-                    yield from map(pa.RecordBatch.from_pydict, work(shared.value, batch.slice(start, size)))
-
-    return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
-
-
-def _lists_of(filled: np.ndarray, *columns: np.ndarray) -> list[pa.Array]:
-    ends = pa.array(offsets(filled.sum(axis=1)), pa.int32())
-    return [pa.ListArray.from_arrays(ends, column[filled]) for column in columns]
+from recsys_spark.tasks import as_lists, declared, mapped
 
 
 def with_learned(users: DataFrame, models: Models, engine: Engine) -> DataFrame:
@@ -78,13 +37,13 @@ def top_lists(users: DataFrame, engine: Engine, names: list[str], explained: str
         batch = engine.batch(rows)
         for name in names:
             lists = engine.lister.lists(name, batch, n, explain=name == explained)
-            arrays = _lists_of(lists.items >= 0, lists.items, lists.scores, lists.sources, lists.because)
+            filled, columns = lists.items >= 0, (lists.items, lists.scores, lists.sources, lists.because)
+            arrays = as_lists(offsets(filled.sum(axis=1)), *(column[filled] for column in columns))
             yield {USER_ID: rows[USER_ID], MODEL: pa.repeat(name, len(rows))} | dict(zip("abcd", arrays, strict=True))
 
-    user = users.schema[USER_ID].dataType.simpleString()
     lists = "items array<int>, scores array<float>, sources array<smallint>, reasons array<int>"
     size = min(BATCH_USERS, 50_000 // n)  # a reranker's memory grows with users times list length
-    return mapped(users, engine, work, f"{USER_ID} {user}, {MODEL} string, {lists}", size)
+    return mapped(users, engine, work, f"{declared(users, USER_ID)}, {MODEL} string, {lists}", size)
 
 
 def _named(position: Column, names: list[str]) -> Column:
@@ -131,7 +90,7 @@ def similar_items(catalogue: DataFrame, neighbours: Neighbours, n: int) -> DataF
     spark = catalogue.sparkSession
     tasks = max(spark.sparkContext.defaultParallelism, neighbours.n_items // 50_000)
     columns = f"own int, {RANK} int, other int, {SCORE} double, space int"
-    rows = mapped(spark.range(neighbours.n_items, numPartitions=tasks), neighbours, work, columns)
+    rows = mapped(spark.range(neighbours.n_items, numPartitions=tasks), neighbours, work, columns, BATCH_USERS)
     rows = rows.join(_ids(catalogue, "own", ITEM_ID), "own").join(_ids(catalogue, "other", schema.SIMILAR), "other")
     return rows.select(ITEM_ID, RANK, schema.SIMILAR, SCORE, _named(F.col("space"), neighbours.names).alias(SOURCE))
 
@@ -159,4 +118,4 @@ def predictions(pairs: DataFrame, dataset: Dataset, models: Models, engine: Engi
         yield {"row": rows["rows"].flatten(), PREDICTION: values.astype(float)}
 
     rows = with_learned(asked.join(users, USER_ID, "left"), models, engine)
-    return pairs.join(mapped(rows, engine, work, f"row long, {PREDICTION} double"), "row")
+    return pairs.join(mapped(rows, engine, work, f"row long, {PREDICTION} double", BATCH_USERS), "row")

@@ -11,10 +11,10 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config import Settings
 from recsys_spark.data.histories import Histories, ragged
-from recsys_spark.schema import ITEM_ID, ITEM_IDX, RANK, SCORE, SOURCE, TABLES, USER_ID
-from recsys_spark.scoring import job
+from recsys_spark.schema import ITEM_ID, ITEM_IDX, ITEMS, RANK, SCORE, SLICES, SOURCE, TABLES, TIMES, USER_ID, VALUES
 from recsys_spark.scoring.engine import barred
 from recsys_spark.store.output import Manifest
+from recsys_spark.tasks import mapped
 
 FAULTS = {
     "every user has a full list": "users have a list that is missing, short or too long",
@@ -61,12 +61,13 @@ def of_lists(
         .agg(F.collect_list(entry).alias("list"), F.count_if(F.col(SOURCE) == champion).alias("own"))
         .select(USER_ID, "own", *(F.col("list")[name].alias(f"listed_{name}") for name in ("rank", "item", "finite")))
     )
+    users = users.drop(VALUES, TIMES, SLICES)
     rows = users.withColumn("wanted", F.lit(1)).join(lists.hint("shuffle_hash"), USER_ID, "full").drop(USER_ID)
 
     def work(shared: tuple, batch: pa.RecordBatch) -> Iterator[dict]:
         allowed, genres = shared
         size = len(batch)
-        indptr, banned = barred(Histories.from_arrow(batch), batch, repeats)
+        indptr, banned = barred(Histories.of(*ragged(batch[ITEMS], np.int32)), batch, repeats)
         banned_rows = Histories.of(indptr, banned)
         ends, items = ragged(batch["listed_item"], np.int32)
         listed, (ranks, finite) = (
@@ -92,7 +93,7 @@ def of_lists(
         counts = [*map(np.count_nonzero, (*faults, fallbacks)), np.count_nonzero(lengths)]
         yield {"counts": [counts], "items": pa.array([np.unique(items)], pa.list_(pa.int32()))}
 
-    found = job.mapped(rows, (allowed, genres), work, "counts array<long>, items array<int>")
+    found = mapped(rows, (allowed, genres), work, "counts array<long>, items array<int>")
     first = F.coalesce("at", F.lit(0)) == 0
     totals = (F.sum(F.when(first, F.col("counts")[at])) for at in range(len(FAULTS) + 2))
     summary = found.select("counts", F.posexplode_outer("items").alias("at", "item")).agg(

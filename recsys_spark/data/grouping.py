@@ -1,0 +1,63 @@
+"""From packed events to the dataset's table: one row for each user, with one entry for each item."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark import tasks
+from recsys_spark.data.histories import COLUMNS, Histories, offsets
+from recsys_spark.data.packing import item_keys, unpacked
+from recsys_spark.errors import InputError
+from recsys_spark.schema import EVENTS, USER_ID, USER_IDX
+
+Splitter = Callable[[Histories], np.ndarray]  # gives each row's slice
+_LISTS = dict(zip(COLUMNS[1:], ("int", "float", "double", "tinyint"), strict=True))
+
+
+def one_row_a_pair(events: Histories, rated: bool) -> Histories:
+    """The latest rating counts, and the highest where time cannot tell; counts and clicks add up."""
+    pairs = events.owners().astype(np.int64) << 32 | events.items
+    order = np.argsort(pairs)
+    pairs, values, times = pairs[order], events.values[order], events.times[order]
+    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
+    if len(starts) < len(pairs):
+        latest = np.maximum.reduceat(times, starts)
+        if rated:
+            counted = times == np.repeat(latest, np.diff(starts, append=len(pairs)))
+            values = np.maximum.reduceat(np.where(counted, values, -np.inf), starts)
+        else:
+            values = np.add.reduceat(values, starts, dtype=np.float64).astype(np.float32)
+        pairs, times = pairs[starts], latest
+    indptr = offsets(np.bincount(pairs >> 32, minlength=len(events)))
+    return Histories(events.user_idx, indptr, pairs.astype(np.int32), values, times, np.zeros(len(pairs), np.int8))
+
+
+def histories(
+    pieces: DataFrame, users: DataFrame, item_ids: pa.ChunkedArray, rated: bool, splitter: Splitter, partitions: int
+) -> DataFrame:
+    """`user_idx, user_id` and four parallel lists. `users` is the ID map, and `item_ids[i]` the ID of item i."""
+    keys = pd.Index(item_keys(item_ids))
+    if not keys.is_unique:  # about one catalogue in a million, at the largest size allowed
+        clashing = ", ".join(map(str, item_ids.filter(keys.duplicated(False)).to_pylist()))
+        raise InputError(f"the item IDs {clashing} have the same hash; rename one")
+
+    def work(keys: pd.Index, rows: pa.RecordBatch) -> Iterator[dict]:
+        starts, events = unpacked(rows[EVENTS].flatten())
+        indptr, items = starts[offsets(rows[EVENTS].value_lengths().to_numpy())], keys.get_indexer(events["key"])
+        assert items.min() >= 0
+        raw = Histories.of(indptr, items)
+        found = one_row_a_pair(
+            replace(raw, user_idx=rows[USER_IDX].to_numpy(), values=events["value"], times=events["time"]), rated
+        )
+        lists = tasks.as_lists(found.indptr, found.items, found.values, found.times, splitter(found).astype(np.int8))
+        yield {USER_IDX: rows[USER_IDX], USER_ID: rows[USER_ID]} | dict(zip(_LISTS, lists, strict=True))
+
+    grouped = pieces.repartition(partitions, USER_ID).groupBy(USER_ID).agg(F.collect_list(EVENTS).alias(EVENTS))
+    rows = grouped.join(users.repartition(partitions, USER_ID).hint("shuffle_hash"), USER_ID)
+    lists = (f"{name} array<{kind}>" for name, kind in _LISTS.items())
+    return tasks.mapped(rows, keys, work, ", ".join([f"{USER_IDX} int", tasks.declared(rows, USER_ID), *lists]), 1024)

@@ -1,0 +1,51 @@
+"""Running NumPy over a DataFrame's rows, inside Spark's tasks."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import Broadcast, cloudpickle
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys_spark.threads import one_thread
+
+
+class _ByValue:
+    """Broadcasts use plain pickle, which cannot carry a class defined in a plugin or a notebook."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple:
+        return pickle.loads, (cloudpickle.dumps(self.value),)
+
+
+def broadcast(spark: SparkSession, value: Any) -> Broadcast:
+    return spark.sparkContext.broadcast(_ByValue(value))
+
+
+def mapped(
+    rows: DataFrame, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str, size: int = 4096
+) -> DataFrame:
+    """Run `work(value, up to size rows)` on one thread of each task. It yields columns, in the order of `columns`."""
+    shared = broadcast(rows.sparkSession, value)
+
+    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with one_thread():
+            for batch in batches:
+                for start in range(0, len(batch), size):
+                    yield from map(pa.RecordBatch.from_pydict, work(shared.value, batch.slice(start, size)))
+
+    return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
+
+
+def as_lists(indptr: np.ndarray, *columns: np.ndarray) -> list[pa.Array]:
+    """Arrow list columns that share their offsets."""
+    return [pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), column) for column in columns]
+
+
+def declared(rows: DataFrame, name: str) -> str:
+    """A column as a schema names it, such as `user_id bigint`."""
+    return f"{name} {rows.schema[name].dataType.simpleString()}"
