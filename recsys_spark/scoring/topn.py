@@ -36,25 +36,30 @@ def _score_of(key: int) -> np.float32:
 
 
 @_lean
+def _holds(rising: np.ndarray, low: int, high: int, item: int) -> bool:
+    """The last steps of a binary search are mispredicted branches, so a short stretch is compared all at once."""
+    while high - low > 128:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if rising[middle] <= item else (low, middle)
+    hits = np.int32(0)
+    for at in range(np.uint64(low), np.uint64(high)):
+        hits = np.int32(hits + np.int32(rising[at] == np.int32(item)))
+    return bool(hits > 0)
+
+
+@_lean
 def _offer(heaps: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
     """Put an item in a user's list if it is good enough and not barred. Returns the score to beat from now on."""
     heap, key = heaps[user], _key(score, item)
-    if key > heap[0]:
-        low, size = np.uint64(indptr[user]), np.uint64(indptr[user + 1] - indptr[user])
-        if size:
-            while size > 1:
-                half = size >> np.uint64(1)
-                low += half if barred[low + half] <= item else np.uint64(0)
-                size -= half
-        if not size or barred[low] != item:
-            at, child, one, last = np.uint64(0), np.uint64(1), np.uint64(1), np.uint64(len(heap) - 1)
-            while child <= last:
-                child += np.uint64(heap[min(child + one, last)] < heap[child])
-                if heap[child] >= key:
-                    break
-                heap[at] = heap[child]
-                at, child = child, child + child + one
-            heap[at] = key
+    if key > heap[0] and not _holds(barred, indptr[user], indptr[user + 1], item):
+        at, child, one, last = np.uint64(0), np.uint64(1), np.uint64(1), np.uint64(len(heap) - 1)
+        while child <= last:
+            child += np.uint64(heap[min(child + one, last)] < heap[child])
+            if heap[child] >= key:
+                break
+            heap[at] = heap[child]
+            at, child = child, child + child + one
+        heap[at] = key
     return _score_of(heap[0])
 
 
@@ -141,32 +146,46 @@ def _passing(values: np.ndarray, start: int, floor: float) -> np.uint32:
 
 
 @_lean
-def _reaches(values: np.ndarray, floor: float) -> bool:
+def _reaching(values: np.ndarray, floor: float) -> int:
     hits = np.int32(0)
     for at in range(len(values)):
         hits = np.int32(hits + np.int32(values[at] >= floor))
-    return bool(hits > 0)
+    return hits
+
+
+@_lean
+def _level(values: np.ndarray, wanted: int, most: float) -> np.float32:
+    """A score that about `wanted` of the values reach, none being larger than `most` in size."""
+    level, step = np.float32(0), np.float32(most)
+    for _ in range(10):
+        step *= np.float32(0.5)
+        level += step if _reaching(values, level) > wanted else -step
+    return level
 
 
 @_lean
 def _sieve(
-    heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, slack: np.ndarray,
-    block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, floors: np.ndarray,
+    heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
+    rounding: float, block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, floors: np.ndarray,
 ) -> None:  # fmt: skip
     """BLAS only sieves. Its last bits depend on the tile's shape, so what passes is scored again."""
+    n = heaps.shape[1]
     for row in range(len(block)):
-        user, values = live[row], block[row]
-        floor = floors[user] - slack[row]
-        if _reaches(values, floor):
-            for group in range(0, ITEM_TILE, 32):
+        user, values, slack = live[row], block[row], rounding * most[row]
+        # An empty list takes the tile's best first, so that few entries go in only to be pushed out.
+        bar = _level(values, n + n // 4 + 4, most[row]) if start == 0 else np.float32(-np.inf)
+        for _ in range(2 if start == 0 else 1):
+            floor = max(bar, floors[user] - slack)
+            for group in range(0, ITEM_TILE if _reaching(values, floor) else 0, 32):
                 bits = _passing(values, group, floor)
                 while bits:
                     at = group + np.int64(trailing_zeros(bits))
                     bits &= bits - 1
                     if values[at] >= floor and start + at < len(ids):
-                        score = _dot(users, user, vectors, start + at)
+                        values[at], score = np.nan, _dot(users, user, vectors, start + at)
                         floors[user] = _offer(heaps, user, ids[start + at], score, indptr, barred)
-                        floor = floors[user] - slack[row]
+                        floor = max(bar, floors[user] - slack)
+            bar = np.float32(-np.inf)
 
 
 @njit(cache=True, nogil=True)
@@ -177,7 +196,7 @@ def _tiles(
     width = users.shape[1]
     rounding = np.float32(2.4e-7 * (width + 4))  # bounds a float32 dot product's error, relative to the norms
     packed, block = np.empty((USER_TILE, width), np.float32), np.empty((USER_TILE, ITEM_TILE), np.float32)
-    floors, slack = np.full(len(users), -np.inf, np.float32), np.empty(USER_TILE, np.float32)
+    floors, bounds = np.full(len(users), -np.inf, np.float32), np.empty(USER_TILE, np.float32)
     for first in range(0, len(users), USER_TILE):
         live = np.arange(first, min(first + USER_TILE, len(users)))
         n_live = len(live)
@@ -191,13 +210,13 @@ def _tiles(
                         live[kept] = user
                         for k in range(width):
                             packed[kept, k] = users[user, k]
-                    slack[kept] = rounding * most
+                    bounds[kept] = most
                     kept += 1
             n_live = kept
             if n_live == 0:
                 break
             np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
-            _sieve(heaps, indptr, barred, users, live, slack, block[:n_live], start, ids, vectors, floors)
+            _sieve(heaps, indptr, barred, users, live, bounds, rounding, block[:n_live], start, ids, vectors, floors)
 
 
 @_lean
