@@ -44,6 +44,7 @@ bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the rea
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(if $(DATA),$(BIN)/python benchmarks/quality.py $(DATA))
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
+	$(BIN)/python benchmarks/growth.py
 
 clean: ## remove everything that is built
 	rm -rf .venv build dist demo benchmarks/work *.egg-info

@@ -8,7 +8,6 @@ A time is the median of the repeats. Memory is the peak of the process and its c
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
-from measure import measure
+from measure import RECSYS, WORK, generated, measure
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -39,8 +38,6 @@ from recsys_spark.store.output import Output
 from recsys_spark.threads import CORES, thread_map
 
 HERE = Path(__file__).parent
-WORK = Path(os.environ.get("RECSYS_BENCH_WORK", HERE / "work"))
-RECSYS = [sys.executable, "-m", "recsys_spark"]
 REAL = "ml-latest-small", "movietweetings-100k"
 EVERYTHING = [
     *(f"{work}:{data}" for work in ("svd", "nmf", "bayesian_mf") for data in (*REAL, "1m")),
@@ -63,9 +60,7 @@ cleanup = ExitStack()
 def ratings_of(data):
     if data in REAL:
         return next(Path(args.data, data).glob("ratings.*"))
-    if not (WORK / data).exists():
-        subprocess.run([*RECSYS, "generate", "--shape", data, "--output", WORK / data], check=True, stdout=sys.stderr)
-    return WORK / data / "ratings.csv"
+    return generated(data, "--shape", data) / "ratings.csv"
 
 
 @cache
