@@ -8,8 +8,11 @@ from scipy import optimize, sparse
 from recsys_spark.data.histories import Histories
 from recsys_spark.data.negatives import unseen
 from recsys_spark.data.scale import Scale
+from recsys_spark.models import choice
+from recsys_spark.models.als import balance
 from recsys_spark.scoring import least_squares, topn
 from recsys_spark.scoring.item_weights import ItemWeights
+from recsys_spark.scoring.log_linear import MISSING
 from recsys_spark.scoring.scorer import Batch
 from recsys_spark.scoring.trees import Trees
 from recsys_spark.scoring.weighting import Weighting
@@ -107,6 +110,30 @@ def test_a_draw_has_the_posteriors_mean_and_covariance(system):
         np.testing.assert_allclose(
             found[row], mean + np.linalg.solve(np.linalg.cholesky(precision).T, noise[row]), atol=1e-4
         )
+
+
+@pytest.mark.parametrize("shape", [(300, 200), (5, 200), (300, 3)])
+def test_balancing_keeps_the_dot_products_and_reaches_the_least_norm(shape):
+    random = np.random.default_rng(5)
+    users, items = (random.standard_normal((rows, 8), np.float32) * random.random(8, np.float32) for rows in shape)
+    users *= 30
+    dots = users @ items.T
+    balance(users, items)
+    np.testing.assert_allclose(users @ items.T, dots, atol=0.01)
+    assert np.square(users).sum() + np.square(items).sum() == pytest.approx(2 * np.linalg.norm(dots, "nuc"), rel=0.01)
+
+
+def test_the_choice_model_recovers_planted_powers(monkeypatch):
+    monkeypatch.setattr(choice, "PENALTY", 1.0)
+    random, lists, size = np.random.default_rng(6), 4000, 10
+    features = random.lognormal(0, 2, (lists * size, 4)).astype(np.float32)
+    features[:, 3] = MISSING
+    planted = np.log1p(features[:, :3]) @ [1.5, -1, 0]  # the median of each is 1
+    noisy = (planted + random.gumbel(size=len(planted))).reshape(lists, size)
+    model = choice.fit(choice.Choices(features, (noisy == noisy.max(1, keepdims=True)).ravel(), np.full(lists, size)))
+    np.testing.assert_allclose(model.weights, [1.5, -1, 0, 0], atol=0.07)
+    beyond, edge = (np.array([[value], [1], [1], [MISSING]], np.float32) for value in (1e30, features[:, 0].max()))
+    assert model.predict(beyond) == model.predict(edge)
 
 
 def test_trees_predict_as_lightgbm_does():

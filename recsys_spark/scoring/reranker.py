@@ -1,4 +1,4 @@
-"""Candidates from several scorers, reranked by trees. The features here serve both training and scoring."""
+"""Candidates from several scorers, reranked. The features here serve both training and scoring."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,11 +10,10 @@ from recsys_spark.data.items import DAY, HALF_LIVES, Items
 from recsys_spark.data.scale import Scale
 from recsys_spark.scoring import topn
 from recsys_spark.scoring.content import unit_rows
+from recsys_spark.scoring.log_linear import MISSING, LogLinear
 from recsys_spark.scoring.scorer import Batch, Ranked, Refresh, Scorer, pairs_of, spread
 from recsys_spark.scoring.trees import Trees
 from recsys_spark.scoring.weighting import Weighting
-
-MISSING = np.float32(-1e6)
 
 
 @dataclass(eq=False)
@@ -23,8 +22,9 @@ class Reranker(Scorer):
     informants: list[Scorer]  # these give features only
     depth: int  # candidates from each source
     scale: Scale
-    trees: Trees | None = None
-    boosts: tuple[float, ...] = ()  # by source: how much of its score, relative to its best, is added to the trees'
+    linear: LogLinear | None = None
+    trees: Trees | None = None  # they correct `linear`
+    trust: float = 1.0  # the weight of that correction
     # From tonight's items, by `for_items`:
     facts: np.ndarray | None = None  # [facts, items]
     times: np.ndarray | None = None  # [2, items]: of the first and last row
@@ -107,11 +107,9 @@ class Reranker(Scorer):
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         columns = self.features(batch, rows, items)
-        votes = columns[3 * len(self.sources)]  # reciprocal rank fusion: the order when there was too little to learn
-        scores = votes if self.trees is None else self.trees.predict(columns) + np.float32(1e-3) * votes
-        for at, boost in enumerate(self.boosts):
-            scores = scores + np.float32(boost) * np.clip(columns[3 * at + 1], 0, 1)
-        return scores
+        if self.linear is None or self.trees is None:  # there was too little to learn from
+            return columns[3 * len(self.sources)]  # the votes: reciprocal rank fusion
+        return self.linear.predict(columns) + np.float32(self.trust) * self.trees.predict(columns)
 
     def top(self, batch: Batch, n: int) -> Ranked:
         items = self.candidates(batch, n)
