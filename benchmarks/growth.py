@@ -5,6 +5,7 @@ python benchmarks/growth.py [users] [items] [skew] [jobs]
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -27,8 +28,10 @@ def users(scratch):
 
 
 def items(scratch):
-    """The default run with a million items."""
-    by_stage([*RECSYS, "run", "--ratings", shaped(30_000, 1_000_000, 3_000_000), "--output", scratch])
+    """A million items: the default models are refused as too large to broadcast, and then fewer are run."""
+    command = [*RECSYS, "run", "--ratings", shaped(30_000, 1_000_000, 3_000_000), "--output", scratch]
+    print("exit status", subprocess.run(command, check=False).returncode, flush=True)
+    by_stage([*command, "--models", "ranker,als"])
 
 
 def skew(scratch):

@@ -49,6 +49,9 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             examiner = shop.judge(dataset.slices[1:], dataset.slices[:1] if 0 not in bench.data.slices else ())
             refresh = Refresh(examiner.items)
             test = {name: examiner.result(refresh(scorers[name])) for name in order}
+        del scorers, refresh  # with a large catalogue, the fits are most of the driver's memory
+        parts = {part for model in models.values() for part in model.made_of()}
+        bench.data.forget(*(model for name, model in models.items() if name not in parts))
         everything, final = shop.corpus.of(dataset.slices), {}
         for name in sorted(order, key=lambda name: models[name].cost):
             with timed(f"refit {name}", shop.timings):

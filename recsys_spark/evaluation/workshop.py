@@ -36,7 +36,11 @@ def model_names(settings: Settings, dataset: Dataset) -> list[str]:
     names = list(dict.fromkeys([*names, *filter(None, [settings.champion])]))
     for name in names:
         _require(name, dataset)
-    megabytes = 4 * dataset.counts["items"] * sum(settings.model(name).floats_per_item() for name in names) / 1e6
+    parts = {
+        part for name in names for part in settings.model(name).made_of() if not registry.find(part).lacks(dataset)
+    }
+    floats = sum(settings.model(name).floats_per_item() for name in {*names, *parts})
+    megabytes = 4 * dataset.counts["items"] * floats / 1e6
     if megabytes > settings.train.max_model_mb:
         raise InputError(
             f"these models would broadcast about {megabytes:,.0f} MB for {dataset.counts['items']:,} items. "

@@ -43,6 +43,10 @@ class Model(Section):
         """About how much of the broadcast each item takes."""
         return 2 * getattr(self, "factors", 1)
 
+    def made_of(self) -> tuple[str, ...]:
+        """The other models that it holds, where they suit the data."""
+        return ()
+
     @classmethod
     def lacks(cls, dataset: Dataset) -> str | None:
         has = {

@@ -30,11 +30,14 @@ class Hybrid(Composite):
         0.6, "Of an interleave's places, the share that the implicit list leads.", ge=0, le=1
     )
 
+    def made_of(self) -> tuple[str, ...]:
+        return self.implicit, self.explicit
+
     def settle(self, bench: Bench) -> "Hybrid":
         """The weight with the highest likability among those that keep the implicit part's NDCG."""
-        if {self.implicit, self.explicit} & {self.name}:
+        if self.name in self.made_of():
             raise InputError("hybrid cannot be a part of itself")
-        model = self.but(parts=(bench.settled(self.implicit), bench.settled(self.explicit)))
+        model = self.but(parts=tuple(map(bench.settled, self.made_of())))
         if self.mode != "blend" or "weight" in self.model_fields_set or not bench.judge.can_tell("ndcg"):
             return model
         floor = KEPT_NDCG * bench.judge.merit(bench.data.fitted(model.parts[0]), "ndcg")

@@ -46,9 +46,11 @@ class Ranker(Composite):
     def floats_per_item(self) -> int:
         return 150
 
+    def made_of(self) -> tuple[str, ...]:
+        return "ease", "sequence", "als", "trending", "svd"
+
     def settle(self, bench: Bench) -> "Ranker":
-        names = "ease", "sequence", "als", "trending", "svd"
-        model = self.but(parts=tuple(bench.settled(name) for name in names if bench.suits(name)))
+        model = self.but(parts=tuple(bench.settled(name) for name in self.made_of() if bench.suits(name)))
         return super(Ranker, model).settle(bench)
 
     def _untrained(self, data: Training) -> Reranker:
@@ -95,6 +97,7 @@ class Ranker(Composite):
                 break
             key = "lesson", repr(self.parts), self.candidates, self.users
             lessons.append(data.kept(key, lambda: self._lesson(data, held, self.users)))  # noqa: B023 - called at once
+            data.forget(*self.parts)
             left -= len(lessons[-1].sizes)
         return lessons
 

@@ -105,8 +105,9 @@ class Training:
     def remember(self, model: "Model", scorer: Scorer) -> None:
         self.kept(repr(model), lambda: scorer)
 
-    def forget(self, model: "Model") -> None:
-        self._corpus.fits.pop((repr(model), self.slices), None)
+    def forget(self, *models: "Model") -> None:
+        for model in models:
+            self._corpus.fits.pop((repr(model), self.slices), None)
 
     def standardised(self) -> tuple[np.ndarray, float, float]:
         """The ratings with mean 0 and deviation 1, so that a penalty means the same on any scale; and both."""

@@ -9,6 +9,7 @@ from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.vectors import Encoded, Vectors
 
 ERAS = 64
+MAX_ITEMS = 20_000  # those with the largest share of some era; a flat tail of rare items could not be pruned
 
 
 @dataclass(eq=False)
@@ -25,6 +26,7 @@ class Eras(Vectors):
         cells = rows.items.astype(np.int64) * ERAS + np.searchsorted(edges[1:-1], rows.times)
         counts = np.bincount(cells, minlength=n_items * ERAS).reshape(-1, ERAS).astype(np.float32)
         shares, known = counts / np.maximum(counts.sum(axis=0), 1), counts.any(axis=1)
+        known[np.argsort(-shares.max(axis=1), kind="stable")[MAX_ITEMS:]] = False
         return [cls(shares, known, edges, mix) for mix in mixes]
 
     def encode(self, batch: Batch) -> Encoded:

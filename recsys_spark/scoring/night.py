@@ -98,13 +98,12 @@ class Night:
             raise InputError(
                 f"these models were trained on {self.dataset.scale.feedback}, so there is no rating to predict"
             )
-        model = self.models.require(model or min(able, key=lambda name: errors.get(name, np.inf)))
+        able.sort(key=lambda name: errors.get(name, np.inf))
+        model = self.models.require(model or able[0])
         if model not in able:
             raise InputError(f"{model} ranks items and predicts no ratings; these do: {', '.join(able)}")
         items = self.items.with_a_stranger()
         refresh = Refresh(items, np.append(np.arange(len(self.items)), -1))
-        scorers = {
-            name: refresh(self.scorers[name]) for name in sorted(able, key=lambda name: errors.get(name, np.inf))
-        }
+        scorers = {name: refresh(self.scorers[name]) for name in able}
         engine = Engine.of(scorers, self.dataset, items, Rules(), np.ones(len(items), bool))
         return job.predictions(pairs, self.dataset, self.models, engine, model)

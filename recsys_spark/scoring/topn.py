@@ -146,7 +146,7 @@ def _passing(values: np.ndarray, start: int, floor: float) -> np.uint32:
 
 
 @_lean
-def _reaching(values: np.ndarray, floor: float) -> int:
+def _reaching(values: np.ndarray, floor: float) -> np.int32:
     hits = np.int32(0)
     for at in range(len(values)):
         hits = np.int32(hits + np.int32(values[at] >= floor))
