@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark import schema
-from recsys_spark.data.histories import COLUMNS, Histories
+from recsys_spark.data.histories import Histories
 from recsys_spark.data.items import Content, Items
 from recsys_spark.data.scale import Scale
 from recsys_spark.store.output import Folder
@@ -56,7 +56,7 @@ class Dataset:
 
     def users(self, condition: pc.Expression | None = None) -> Histories:
         """Bring some users to the driver, in the order of their indices."""
-        table = (self.place / "users").read_table(columns=COLUMNS, filters=condition).sort_by(schema.USER_IDX)
+        table = (self.place / "users").read_table(filters=condition).sort_by(schema.USER_IDX)
         users = Histories.from_arrow(table)
         del table
         pa.default_memory_pool().release_unused()

@@ -19,6 +19,7 @@ from typing import IO, Any
 from urllib.parse import unquote, urlparse
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recsys_spark.errors import redact
@@ -128,12 +129,15 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n")
 
-    def read_table(self, **options: Any) -> pa.Table:
-        """Parquet, a file at a time, so that a filter bounds the memory."""
+    def read_table(self, columns: list[str] | None = None, filters: pc.Expression | None = None) -> pa.Table:
+        """Parquet, a batch at a time, so that a filter on the `columns` bounds the memory. Arrow's scanner does not."""
         tables = []
         for file in self.files():
-            with file.fetched() as path:
-                tables.append(pq.read_table(path, partitioning=None, **options))
+            with file.fetched() as path, pq.ParquetFile(path) as parquet:
+                tables.append(parquet.read_row_groups([], columns))
+                for batch in parquet.iter_batches(16_384, columns=columns):
+                    rows = pa.Table.from_batches([batch])
+                    tables.append(rows if filters is None else rows.filter(filters))
         return pa.concat_tables(tables)
 
     def write_table(self, table: pa.Table) -> None:
