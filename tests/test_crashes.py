@@ -29,9 +29,9 @@ def die(event, args):
         if left == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
-for left in range(1, 400, 3):
+for left, line in zip(range(1, 400, 3), sys.stdin):
     if os.fork() == 0:
-        output = Output(sys.stdin.readline().strip())
+        output = Output(line.strip())
         sys.addaudithook(die)
         with output.locked():
             publish.point_at(output, next(output.finished("runs")), None)
@@ -112,7 +112,6 @@ def test_a_kill_at_any_write_of_publishing_or_retention(output, recsys, shop, tm
             seen.add((status, current(copy) == first))
             if status == 0:
                 break
-        dying.kill()
     assert attempt > 15 and seen == {(9, True), (9, False), (0, False)}
 
 

@@ -104,7 +104,9 @@ def test_scaling_uses_the_datas_own_scale_and_inverts(spark):
 def test_a_split_keeps_every_row_once_whatever_the_partitioning(rows, splitter):
     whole = sliced(rows.coalesce(1), splitter, partitions=1)
     assert_df_equality(whole, sliced(rows.orderBy(F.rand(1)).repartition(5), splitter), ignore_row_order=True)
-    assert whole.select("user_idx", "item_idx").distinct().count() == whole.count() == rows.count()
+    pair = (F.col(f"{side}_id").cast("int").alias(f"{side}_idx") for side in ("user", "item"))
+    given = rows.select(*pair, "rating", "timestamp")
+    assert_df_equality(whole.drop("slice"), given, ignore_row_order=True, ignore_nullable=True)
 
 
 def test_a_random_split_is_about_80_10_10(rows):
