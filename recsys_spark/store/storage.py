@@ -20,6 +20,7 @@ from urllib.parse import unquote, urlparse
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from recsys_spark.errors import redact
@@ -135,7 +136,8 @@ class Location:
         for file in self.files():
             with file.fetched() as path, pq.ParquetFile(path) as parquet:
                 tables.append(parquet.read_row_groups([], columns))
-                for batch in parquet.iter_batches(16_384, columns=columns):
+                groups = None if filters is None else _groups_with(path, filters)
+                for batch in parquet.iter_batches(16_384, groups, columns):
                     rows = pa.Table.from_batches([batch])
                     tables.append(rows if filters is None else rows.filter(filters))
         return pa.concat_tables(tables)
@@ -143,6 +145,13 @@ class Location:
     def write_table(self, table: pa.Table) -> None:
         with (self / "part-00000.parquet").replacing() as draft:
             pq.write_table(table, draft, row_group_size=50_000)
+
+
+def _groups_with(path: Path, rows: pc.Expression) -> list[int]:
+    """The row groups that hold such rows. Only statistics and the condition's own columns are read."""
+    with pa.OSFile(str(path)) as file:
+        groups = ds.ParquetFileFormat().make_fragment(file).split_by_row_group(rows)
+        return [group.row_groups[0].id for group in groups if group.count_rows(filter=rows)]
 
 
 class HadoopLocation(Location):
