@@ -18,6 +18,7 @@ from recsys_spark.models.neural import stream
 from recsys_spark.models.neural.backend import keras
 from recsys_spark.models.registry import MODELS
 from recsys_spark.models.training import Training
+from recsys_spark.scoring import mlp
 from recsys_spark.scoring.lists import Lister
 from recsys_spark.scoring.mlp import Mlp
 from recsys_spark.scoring.scorer import Batch, Refresh, pairs_of
@@ -230,6 +231,16 @@ def test_a_shortlist_finds_what_scoring_everything_finds(bench):
     scorer = fitted(bench, "ncf")
     short = scorer.with_shortlist(30, scorer.user_side.vectors[:96])
     assert np.mean(top(bench, short)[0] == top(bench, scorer)[0]) > 0.95
+
+
+def test_the_shortlists_limit_on_items_counts_only_those_allowed(bench, monkeypatch):
+    monkeypatch.setattr(mlp, "SKETCH_ITEMS", 20)
+    scorer = fitted(bench, "ncf")
+    short, batch = scorer.with_shortlist(30, scorer.user_side.vectors[:96]), batch_for(bench, scorer)
+    listed = short.top(batch, 30)[0]
+    assert len(np.unique(listed[listed >= 0])) == 20
+    batch.allowed = np.isin(np.arange(N_ITEMS), np.setdiff1d(np.arange(RATED_ITEMS), listed)[:20])
+    np.testing.assert_array_equal(short.top(batch, 10)[0], scorer.top(batch, 10)[0])
 
 
 def test_an_epoch_streams_every_row_once_in_a_new_order(bench):

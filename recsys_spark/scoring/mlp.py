@@ -16,6 +16,7 @@ from recsys_spark.threads import thread_map
 BLOCK = 384  # pairs a matrix product
 SPARE = 3  # items past the nth that BLAS's sieve lets through
 ANCHORS = 32
+SKETCH_ITEMS = 100_000  # a shortlist is drawn from the allowed items that can score highest: a sketch prunes badly
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class Mlp(Vectors):
         if self.shortlist:
             assert self.anchors is not None and self.sketch is not None
             on_anchors = self._grid(users, np.arange(len(self.anchors[0]), dtype=np.int32), self.anchors[:2])
-            index = self._index(batch.allowed, self.sketch)
+            index = self._index(batch.allowed, self.sketch, SKETCH_ITEMS)
             candidates = topn.of_vectors(
                 batch, dense_layers(on_anchors, self.anchors[2:]), index, max(self.shortlist, 2 * n)
             )[0]

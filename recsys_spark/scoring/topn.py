@@ -89,11 +89,11 @@ class ByNorm:
     norms: np.ndarray
 
     @classmethod
-    def of(cls, vectors: np.ndarray, candidates: np.ndarray) -> "ByNorm":
+    def of(cls, vectors: np.ndarray, candidates: np.ndarray, limit: int | None = None) -> "ByNorm":
         items = np.flatnonzero(candidates).astype(np.int32)
         norms = np.linalg.norm(vectors[items], axis=1)
-        order = np.argsort(-norms, kind="stable")
-        whole_tiles = np.pad(vectors[items[order]].astype(np.float32), ((0, -len(items) % ITEM_TILE), (0, 0)))
+        order = np.argsort(-norms, kind="stable")[:limit]
+        whole_tiles = np.pad(vectors[items[order]].astype(np.float32), ((0, -len(order) % ITEM_TILE), (0, 0)))
         return cls(items[order], whole_tiles, norms[order])
 
 

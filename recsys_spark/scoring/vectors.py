@@ -42,10 +42,10 @@ class Vectors(Scorer):
     def _known_rows(self, batch: Batch) -> Histories:
         return batch.users.where(self.known[batch.users.items])
 
-    def _index(self, allowed: np.ndarray, vectors: np.ndarray) -> topn.ByNorm:
+    def _index(self, allowed: np.ndarray, vectors: np.ndarray, limit: int | None = None) -> topn.ByNorm:
         cached = self.__dict__.get("_cached")
         if cached is None or not np.array_equal(cached[0], allowed):
-            cached = self.__dict__["_cached"] = allowed, topn.ByNorm.of(vectors, allowed & self.known)
+            cached = self.__dict__["_cached"] = allowed, topn.ByNorm.of(vectors, allowed & self.known, limit)
         return cached[1]
 
     def top(self, batch: Batch, n: int) -> Ranked:
