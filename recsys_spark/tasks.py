@@ -4,7 +4,6 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark import Broadcast, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
@@ -39,11 +38,6 @@ def mapped(
                     yield from map(pa.RecordBatch.from_pydict, work(shared.value, batch.slice(start, size)))
 
     return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
-
-
-def as_lists(indptr: np.ndarray, *columns: np.ndarray) -> list[pa.Array]:
-    """Arrow list columns that share their offsets."""
-    return [pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), column) for column in columns]
 
 
 def declared(rows: DataFrame, name: str) -> str:

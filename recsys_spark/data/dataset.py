@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark import schema
-from recsys_spark.data.histories import Histories
+from recsys_spark.data.histories import COLUMNS, Histories
 from recsys_spark.data.items import Content, Items
 from recsys_spark.data.scale import Scale
 from recsys_spark.store.output import Folder
+from recsys_spark.store.storage import Location
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -31,9 +32,7 @@ class Dataset:
 
     @cached_property
     def catalogue(self) -> pa.Table:
-        """Row i is item i."""
-        columns = [schema.ITEM_IDX, schema.ITEM_ID, schema.TITLE, schema.GENRES, schema.YEAR]
-        return (self.place / "items").read_table(columns=columns).sort_by(schema.ITEM_IDX).combine_chunks()
+        return items_in_order(self.place, schema.TITLE, schema.GENRES, schema.YEAR)
 
     @cached_property
     def content(self) -> Content:
@@ -56,7 +55,7 @@ class Dataset:
 
     def users(self, condition: pc.Expression | None = None) -> Histories:
         """Bring some users to the driver, in the order of their indices."""
-        table = (self.place / "users").read_table(filters=condition).sort_by(schema.USER_IDX)
+        table = (self.place / "users").read_table(filters=condition).select(COLUMNS).sort_by(schema.USER_IDX)
         users = Histories.from_arrow(table)
         del table
         pa.default_memory_pool().release_unused()
@@ -66,6 +65,12 @@ class Dataset:
         """The ID map of some users, in the order of their indices."""
         wanted = pc.field(schema.USER_IDX).isin(user_idx.astype(np.int32))
         return (self.place / "user_ids").read_table(filters=wanted).sort_by(schema.USER_IDX)
+
+
+def items_in_order(place: Location, *described_by: str) -> pa.Table:
+    """Row i is item i of the dataset there."""
+    columns = [schema.ITEM_IDX, schema.ITEM_ID, *described_by]
+    return (place / "items").read_table(columns=columns).sort_by(schema.ITEM_IDX).combine_chunks()
 
 
 def positions(ids: pa.ChunkedArray | pa.Array, among: pa.ChunkedArray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """From packed events to the dataset's table: one row for each user, with one entry for each item."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import tasks
-from recsys_spark.data.histories import COLUMNS, Histories, offsets
+from recsys_spark.data.histories import COLUMNS, Histories, as_lists, from_pair_keys, offsets, pair_keys
 from recsys_spark.data.packing import item_keys, unpacked
 from recsys_spark.errors import InputError
 from recsys_spark.schema import EVENTS, USER_ID, USER_IDX
@@ -21,7 +20,7 @@ _LISTS = dict(zip(COLUMNS[1:], ("int", "float", "double", "tinyint"), strict=Tru
 
 def one_row_a_pair(events: Histories, rated: bool) -> Histories:
     """The latest rating counts, and the highest where time cannot tell; counts and clicks add up."""
-    pairs = events.owners().astype(np.int64) << 32 | events.items
+    pairs = pair_keys(events.owners(), events.items)
     order = np.argsort(pairs)
     pairs, values, times = pairs[order], events.values[order], events.times[order]
     starts = np.flatnonzero(np.diff(pairs, prepend=-1))
@@ -33,8 +32,7 @@ def one_row_a_pair(events: Histories, rated: bool) -> Histories:
         else:
             values = np.add.reduceat(values, starts, dtype=np.float64).astype(np.float32)
         pairs, times = pairs[starts], latest
-    indptr = offsets(np.bincount(pairs >> 32, minlength=len(events)))
-    return Histories(events.user_idx, indptr, pairs.astype(np.int32), values, times, np.zeros(len(pairs), np.int8))
+    return Histories(events.user_idx, *from_pair_keys(pairs, len(events)), values, times, events.slices[: len(pairs)])
 
 
 def histories(
@@ -50,11 +48,9 @@ def histories(
         starts, events = unpacked(rows[EVENTS].flatten())
         indptr, items = starts[offsets(rows[EVENTS].value_lengths().to_numpy())], keys.get_indexer(events["key"])
         assert items.min() >= 0
-        raw = Histories.of(indptr, items)
-        found = one_row_a_pair(
-            replace(raw, user_idx=rows[USER_IDX].to_numpy(), values=events["value"], times=events["time"]), rated
-        )
-        lists = tasks.as_lists(found.indptr, found.items, found.values, found.times, splitter(found).astype(np.int8))
+        columns = items, events["value"], events["time"], np.zeros(len(items), np.int8)
+        found = one_row_a_pair(Histories(rows[USER_IDX].to_numpy(), indptr, *columns), rated)
+        lists = as_lists(found.indptr, found.items, found.values, found.times, splitter(found).astype(np.int8))
         yield {USER_IDX: rows[USER_IDX], USER_ID: rows[USER_ID]} | dict(zip(_LISTS, lists, strict=True))
 
     grouped = pieces.repartition(partitions, USER_ID).groupBy(USER_ID).agg(F.collect_list(EVENTS).alias(EVENTS))

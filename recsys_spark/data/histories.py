@@ -25,6 +25,21 @@ def ragged(column: pa.Array | pa.ChunkedArray, dtype: type) -> tuple[np.ndarray,
     return offsets(counts), np.concatenate([chunk.flatten().to_numpy() for chunk in chunks], dtype=dtype)
 
 
+def as_lists(indptr: np.ndarray, *columns: np.ndarray) -> list[pa.Array]:
+    """Arrow list columns that share their offsets."""
+    return [pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), column) for column in columns]
+
+
+def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """One integer for each pair, which sorts by user and then by item."""
+    return users.astype(np.int64) << 32 | items.astype(np.uint32)
+
+
+def from_pair_keys(keys: np.ndarray, n_users: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rising keys as offsets by user, and items."""
+    return offsets(np.bincount(keys >> 32, minlength=n_users)), keys.astype(np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Histories:
     user_idx: np.ndarray  # int64 [users]
@@ -81,8 +96,8 @@ class Histories:
 
     def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The value of each pair; NaN where the user has no such row."""
-        keys = np.append(self.owners().astype(np.int64) << 32 | self.items, np.iinfo(np.int64).max)
-        wanted = (users.astype(np.int64) << 32) + items
+        keys = np.append(pair_keys(self.owners(), self.items), np.iinfo(np.int64).max)
+        wanted = pair_keys(users, items)
         at = np.searchsorted(keys, wanted)
         return np.where(keys[at] == wanted, np.append(self.values, np.float32(0))[at], np.float32(np.nan))
 

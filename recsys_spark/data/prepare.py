@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from recsys_spark import schema
 from recsys_spark.config import Settings
 from recsys_spark.data import clean, describe, grouping, index, movielens, popularity, sample, split, stage
-from recsys_spark.data.dataset import Dataset
+from recsys_spark.data.dataset import Dataset, items_in_order
 from recsys_spark.data.layout import CATALOGUE, RATINGS
 from recsys_spark.data.read import Source
 from recsys_spark.errors import InputError
@@ -168,7 +168,7 @@ def _write_users(
 ) -> dict[str, int]:
     cores = users.sparkSession.sparkContext.defaultParallelism
     partitions = cores * -(-staged.rows // (cores * ROWS_A_PARTITION))
-    item_ids = (place / "items").read_table(columns=[ITEM_IDX, ITEM_ID]).sort_by(ITEM_IDX)[ITEM_ID]
+    item_ids = items_in_order(place)[ITEM_ID]
     table = grouping.histories(staged.pieces, users, item_ids, staged.scale.rated, splitter, partitions)
     seen = Observation()
     measures = {"rows": F.sum(F.size(schema.ITEMS)), "held_out_users": F.count_if(F.col(schema.NEWEST_SLICE) <= 1)}

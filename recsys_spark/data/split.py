@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import tasks
-from recsys_spark.data.histories import Histories
+from recsys_spark.data.histories import Histories, pair_keys
 from recsys_spark.data.packing import unpacked
 from recsys_spark.data.scale import Scale
 from recsys_spark.schema import EVENTS, TIMESTAMP, USER_ID
@@ -22,7 +22,7 @@ CUT_SAMPLE = 200_000
 
 
 def _hashes(users: Histories, seed: int) -> np.ndarray:
-    pairs = users.user_idx.astype(np.int64)[users.owners()] << 32 | users.items
+    pairs = pair_keys(users.user_idx[users.owners()], users.items)
     return hash_array(hash_array(pairs) + np.uint64(seed))
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from recsys_spark.config import Rules
 from recsys_spark.data.dataset import Dataset
-from recsys_spark.data.histories import Histories, offsets, ragged
+from recsys_spark.data.histories import Histories, from_pair_keys, pair_keys, ragged
 from recsys_spark.data.items import Items
 from recsys_spark.data.scale import Scale
 from recsys_spark.errors import InputError
@@ -70,6 +70,5 @@ def barred(users: Histories, rows: pa.RecordBatch | pa.Table, repeats: bool) -> 
     if EXCLUDED not in rows.schema.names:
         return seen.indptr, seen.items
     indptr, items = ragged(rows[EXCLUDED], np.int32)
-    owners = np.r_[seen.owners(), np.repeat(np.arange(len(users)), np.diff(indptr))].astype(np.int64)
-    keys = np.unique(owners << 32 | np.r_[seen.items, items])
-    return offsets(np.bincount(keys >> 32, minlength=len(users))), (keys & 0xFFFFFFFF).astype(np.int32)
+    owners = np.r_[seen.owners(), np.repeat(np.arange(len(users)), np.diff(indptr))]
+    return from_pair_keys(np.unique(pair_keys(owners, np.r_[seen.items, items])), len(users))

@@ -10,13 +10,13 @@ from pyspark.sql import functions as F
 from recsys_spark import schema
 from recsys_spark.data import clean
 from recsys_spark.data.dataset import Dataset
-from recsys_spark.data.histories import COLUMNS, offsets, ragged
+from recsys_spark.data.histories import COLUMNS, as_lists, offsets, ragged
 from recsys_spark.schema import BECAUSE, ITEM_ID, ITEM_IDX, MODEL, PREDICTION, RANK, SCORE, SOURCE, USER_ID
 from recsys_spark.scoring.engine import Engine, learned_column
 from recsys_spark.scoring.lists import BATCH_USERS
 from recsys_spark.scoring.similar import Neighbours
 from recsys_spark.store.models import Models
-from recsys_spark.tasks import as_lists, declared, mapped
+from recsys_spark.tasks import declared, mapped
 
 
 def with_learned(users: DataFrame, models: Models, engine: Engine) -> DataFrame:

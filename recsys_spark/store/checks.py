@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config import Settings
-from recsys_spark.data.histories import Histories, ragged
+from recsys_spark.data.histories import Histories, from_pair_keys, pair_keys, ragged
 from recsys_spark.schema import ITEM_ID, ITEM_IDX, ITEMS, RANK, SCORE, SLICES, SOURCE, TABLES, TIMES, USER_ID, VALUES
 from recsys_spark.scoring.engine import barred
 from recsys_spark.store.output import Manifest
@@ -74,17 +74,17 @@ def of_lists(
             Histories.of(ends, items),
             (ragged(batch[f"listed_{c}"], int)[1] for c in ("rank", "finite")),
         )
-        who, lengths = listed.owners().astype(np.int64), listed.counts
+        who, lengths = listed.owners(), listed.counts
         due = np.minimum(n, allowed.sum() - banned_rows.sums(allowed[banned])) * batch["wanted"].fill_null(0).to_numpy()
 
         def distinct(values: np.ndarray) -> np.ndarray:
-            return np.bincount(np.unique(who << 32 | values & 0xFFFFFFFF) >> 32, minlength=size)
+            return np.diff(from_pair_keys(np.unique(pair_keys(who, values)), size)[0])
 
         by_genre = Histories.of(ends, np.maximum(items, 0)).matrix(np.ones(len(items)), len(allowed)) @ genres
         faults = (
             (lengths > due) | (lengths < (np.minimum(due, 1) if cap else due)),  # a cap may leave a list short
             (distinct(ranks) != lengths) | (listed.sums((ranks < 1) | (ranks > lengths[who])) > 0),
-            distinct(items.astype(np.int64)) != lengths,
+            distinct(items) != lengths,
             listed.sums((items < 0) | ~allowed[items] | ~np.isnan(banned_rows.values_of(who, items))) > 0,
             by_genre.data > (cap or np.inf),
             listed.sums(1 - finite) > 0,

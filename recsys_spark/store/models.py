@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_spark.data.dataset import Dataset, positions
+from recsys_spark.data.histories import as_lists
 from recsys_spark.data.items import Items
 from recsys_spark.errors import InputError
 from recsys_spark.schema import ITEM_ID, USER_ID, USER_IDX
@@ -69,9 +70,7 @@ def save(output: Output, dataset: Dataset, scorers: dict[str, Scorer], manifest:
     learned = {each.key: each.user_side for each in members if isinstance(each, Mlp) and each.user_side}
     for key, side in learned.items():
         users = dataset.user_ids(side.user_idx)
-        vectors = pa.ListArray.from_arrays(
-            np.arange(len(side.vectors) + 1, dtype=np.int32) * side.vectors.shape[1], side.vectors.ravel()
-        )
+        vectors = as_lists(np.arange(len(side.vectors) + 1) * side.vectors.shape[1], side.vectors.ravel())[0]
         # `user_idx` is replaced by the row's number, which is also the user's input to the .keras file.
         table = pa.table({USER_ID: users[USER_ID], USER_IDX: np.arange(len(users)), "vector": vectors})
         (place / "users" / key).write_table(table)
