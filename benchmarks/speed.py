@@ -3,7 +3,8 @@
 python benchmarks/speed.py [--data FOLDER] [--repeats 3] [WORK:DATA ...]
 
 WORK is a function below. DATA is a shape of `recsys generate` (1m, 5m, 10m, 33m), or a real set in --data.
-A time is the median of the repeats. Memory is the peak of the process and its children while the work ran.
+A time is the median of the repeats. Memory is the most that the work added to this process; for a whole command,
+it is the peak of all its processes together.
 """
 
 import argparse
@@ -72,12 +73,12 @@ def shop_of(data, min_ratings=1):
 
 
 def timed(work, repeats=None):
-    """The result, and (seconds, peak GiB of this process)."""
-    seconds, peak, done = [], [0], threading.Event()
+    """The result, and (seconds, GiB added to this process at the peak)."""
+    seconds, sizes, done = [], [psutil.Process().memory_info().rss], threading.Event()
 
     def watch():
         while not done.wait(0.05):
-            peak[0] = max(peak[0], psutil.Process().memory_info().rss)
+            sizes.append(psutil.Process().memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
     for _ in range(repeats or args.repeats):
@@ -85,12 +86,12 @@ def timed(work, repeats=None):
         result = work()
         seconds.append(time.perf_counter() - started)
     done.set()
-    return result, (np.median(seconds), max(peak[0], psutil.Process().memory_info().rss) / 2**30)
+    return result, (np.median(seconds), (max(*sizes, psutil.Process().memory_info().rss) - sizes[0]) / 2**30)
 
 
 def report(work, data, peer, theirs, ours, quality=""):
     cells = [
-        f"{seconds:,.{2 if seconds < 10 else 0}f} s" + (f", {peak:.1f} GiB" if peak else "")
+        f"{seconds:,.{2 if seconds < 10 else 0}f} s" + (f", {peak:.2f} GiB" if peak is not None else "")
         for seconds, peak in (theirs, ours)
     ]
     print(
@@ -210,8 +211,8 @@ def spark(data):
             "scoring job",
             data,
             "`recommendForAllUsers`",
-            (seconds["recommend"], 0),
-            (timed(score)[1][0], 0),
+            (seconds["recommend"], None),
+            (timed(score)[1][0], None),
             "ours leaves out seen items",
         )
 
@@ -226,7 +227,7 @@ def spark(data):
             )
         # Spark scales its penalty by each row's count, so the two are compared on the loss without any penalty.
         target = als_loss(shop.corpus.users, *sides, 0)
-        report("`als` fit", data, "Spark ALS", (seconds["fit"], 0), *our_als(data, target, 5, 0))
+        report("`als` fit", data, "Spark ALS", (seconds["fit"], None), *our_als(data, target, 5, 0))
 
 
 def held_out(data):
