@@ -57,6 +57,19 @@ def test_top_n_is_exact_with_ties_masks_and_pruning(seed):
     assert (by_order == brute_force(np.tile(items[:, 0], (n_users, 1)), seen, allowed, n)).all()
 
 
+@pytest.mark.parametrize(("n", "width"), [(128, 3), (129, 17), (130, 33), (257, 64), (1000, 65), (2000, 200)])
+def test_a_long_list_is_the_best_of_its_pairs_own_scores(n, width):
+    random = np.random.default_rng(n)
+    users, items = (random.standard_normal((count, width), np.float32) for count in (20, 2200))
+    seen, allowed = random.random((20, 2200)) < 0.2, np.ones(2200, bool)
+    rows, columns = np.divmod(np.arange(seen.size), 2200)
+    scores = topn.pair_dots(users, rows, items, columns).reshape(seen.shape)
+
+    found, values = topn.of_vectors(batch_of(seen, allowed), users, topn.ByNorm.of(items, allowed), n)
+    assert (found == brute_force(scores, seen, allowed, n)).all()
+    assert (values[found >= 0] == np.take_along_axis(scores, found, 1)[found >= 0]).all()
+
+
 def test_a_users_scores_do_not_depend_on_who_shares_the_batch():
     random = np.random.default_rng(0)
     users, items = (random.standard_normal((count, 50), np.float32) for count in (600, 3000))

@@ -1,6 +1,7 @@
 """Exact top-N. Every kernel here fills lists through `_offer`, so masking and ties are decided in one place.
 
-A list is a heap with its worst entry on top. Of equal scores the lower item index wins.
+A list is kept sorted, the worst entry first. An insertion shifts it with vector instructions, which beats a heap's
+mispredicted branches. Of equal scores the lower item index wins.
 """
 
 from collections.abc import Callable
@@ -17,9 +18,10 @@ ITEM_TILE = 512
 
 
 # Helpers that allocate nothing are compiled without reference counting, which would cost more than their work.
-_lean = njit(cache=True, nogil=True, _nrt=False, fastmath={"reassoc", "contract"})
+_lean = njit(cache=True, nogil=True, _nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
 _EMPTY = np.int64(-(2**63))
 _LOW = 0xFFFFFFFF
+_RUN = 128  # a long list is shifted in runs, and those that would not change are passed over
 
 
 @_lean
@@ -48,19 +50,17 @@ def _holds(rising: np.ndarray, low: int, high: int, item: int) -> bool:
 
 
 @_lean
-def _offer(heaps: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
+def _offer(lists: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
     """Put an item in a user's list if it is good enough and not barred. Returns the score to beat from now on."""
-    heap, key = heaps[user], _key(score, item)
-    if key > heap[0] and not _holds(barred, indptr[user], indptr[user + 1], item):
-        at, child, one, last = np.uint64(0), np.uint64(1), np.uint64(1), np.uint64(len(heap) - 1)
-        while child <= last:
-            child += np.uint64(heap[min(child + one, last)] < heap[child])
-            if heap[child] >= key:
-                break
-            heap[at] = heap[child]
-            at, child = child, child + child + one
-        heap[at] = key
-    return _score_of(heap[0])
+    kept, key = lists[user], _key(score, item)
+    if key > kept[0] and not _holds(barred, indptr[user], indptr[user + 1], item):
+        for low in range(0, len(kept) - 1, _RUN):
+            run = kept[low : low + _RUN + 1]
+            if run[0] < key and run[-1] != _EMPTY:
+                for at in range(len(run) - 1):
+                    run[at] = min(run[at + 1], max(run[at], key))
+        kept[-1] = max(kept[-1], key)
+    return _score_of(kept[0])
 
 
 @njit(cache=True, nogil=True)
@@ -74,10 +74,9 @@ def _unpacked(keys: np.ndarray) -> Ranked:
 
 
 def _ranked(kernel: Callable[..., None], batch: Batch, n: int, *args: object) -> Ranked:
-    heaps = np.full((len(batch), n), _EMPTY)
-    kernel(heaps, *batch.barred, *args)
-    heaps.sort(axis=1)
-    return _unpacked(heaps)
+    lists = np.full((len(batch), n), _EMPTY)
+    kernel(lists, *batch.barred, *args)
+    return _unpacked(lists)
 
 
 @dataclass(frozen=True)
@@ -165,11 +164,11 @@ def _level(values: np.ndarray, wanted: int, most: float) -> np.float32:
 
 @_lean
 def _sieve(
-    heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
+    lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
     rounding: float, block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, floors: np.ndarray,
 ) -> None:  # fmt: skip
     """BLAS only sieves. Its last bits depend on the tile's shape, so what passes is scored again."""
-    n = heaps.shape[1]
+    n = lists.shape[1]
     for row in range(len(block)):
         user, values, slack = live[row], block[row], rounding * most[row]
         # An empty list takes the tile's best first, so that few entries go in only to be pushed out.
@@ -183,14 +182,14 @@ def _sieve(
                     bits &= bits - 1
                     if values[at] >= floor and start + at < len(ids):
                         values[at], score = np.nan, _dot(users, user, vectors, start + at)
-                        floors[user] = _offer(heaps, user, ids[start + at], score, indptr, barred)
+                        floors[user] = _offer(lists, user, ids[start + at], score, indptr, barred)
                         floor = max(bar, floors[user] - slack)
             bar = np.float32(-np.inf)
 
 
 @njit(cache=True, nogil=True)
 def _tiles(
-    heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
+    lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
     ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray,
 ) -> None:  # fmt: skip
     width = users.shape[1]
@@ -216,12 +215,12 @@ def _tiles(
             if n_live == 0:
                 break
             np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
-            _sieve(heaps, indptr, barred, users, live, bounds, rounding, block[:n_live], start, ids, vectors, floors)
+            _sieve(lists, indptr, barred, users, live, bounds, rounding, block[:n_live], start, ids, vectors, floors)
 
 
 @_lean
 def _scan(
-    heaps: np.ndarray,
+    lists: np.ndarray,
     indptr: np.ndarray,
     barred: np.ndarray,
     candidates: np.ndarray,
@@ -240,14 +239,14 @@ def _scan(
                 at = group + np.int64(trailing_zeros(bits))
                 bits &= bits - 1
                 if scores[at] >= floor and items[at] >= 0 and allowed[items[at]]:
-                    floor = max(floor, _offer(heaps, user, items[at], scores[at], indptr, barred))
+                    floor = max(floor, _offer(lists, user, items[at], scores[at], indptr, barred))
 
 
 @_lean
-def _walk(heaps: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray, values: np.ndarray) -> None:
-    for user in range(len(heaps)):
+def _walk(lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray, values: np.ndarray) -> None:
+    for user in range(len(lists)):
         for item in order:
-            if _offer(heaps, user, item, values[item], indptr, barred) > -np.inf:
+            if _offer(lists, user, item, values[item], indptr, barred) > -np.inf:
                 break
 
 
