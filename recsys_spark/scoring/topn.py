@@ -1,4 +1,4 @@
-"""Exact top-N. Every kernel here fills lists through `_offer`, so masking and ties are decided in one place.
+"""Exact top-N. Every kernel here fills lists through `_offer`, which has the last word on masking and ties.
 
 A list is kept sorted, the worst entry first. An insertion shifts it with vector instructions, which beats a heap's
 mispredicted branches. Of equal scores the lower item index wins.
@@ -86,6 +86,7 @@ class ByNorm:
     items: np.ndarray
     vectors: np.ndarray
     norms: np.ndarray
+    places: np.ndarray  # for each item of the catalogue, where it is in the first tile; or ITEM_TILE
 
     @classmethod
     def of(cls, vectors: np.ndarray, candidates: np.ndarray, limit: int | None = None) -> "ByNorm":
@@ -93,13 +94,15 @@ class ByNorm:
         norms = np.linalg.norm(vectors[items], axis=1)
         order = np.argsort(-norms, kind="stable")[:limit]
         whole_tiles = np.pad(vectors[items[order]].astype(np.float32), ((0, -len(order) % ITEM_TILE), (0, 0)))
-        return cls(items[order], whole_tiles, norms[order])
+        places = np.full(len(vectors), ITEM_TILE, np.uint16)
+        places[items[order[:ITEM_TILE]]] = np.arange(min(len(order), ITEM_TILE))
+        return cls(items[order], whole_tiles, norms[order], places)
 
 
 def of_vectors(batch: Batch, users: np.ndarray, index: ByNorm, n: int) -> Ranked:
     """By dot product. A user whose vector holds NaN gets nothing."""
     norms = np.linalg.norm(users, axis=1)
-    return _ranked(_tiles, batch, n, users, norms, index.items, index.vectors, index.norms)
+    return _ranked(_tiles, batch, n, users, norms, index.items, index.vectors, index.norms, index.places)
 
 
 def of_scores(batch: Batch, candidates: np.ndarray, values: np.ndarray, n: int) -> Ranked:
@@ -163,6 +166,14 @@ def _level(values: np.ndarray, wanted: int, most: float) -> np.float32:
 
 
 @_lean
+def _blank(values: np.ndarray, barred: np.ndarray, places: np.ndarray) -> None:
+    """The first tile holds many of a user's own items, and blanking them is cheaper than offering them."""
+    for item in barred:
+        if 0 <= item < len(places) and places[item] < ITEM_TILE:
+            values[places[item]] = np.nan
+
+
+@_lean
 def _sieve(
     lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
     rounding: float, block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, floors: np.ndarray,
@@ -190,7 +201,7 @@ def _sieve(
 @njit(cache=True, nogil=True)
 def _tiles(
     lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
-    ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray,
+    ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray, places: np.ndarray,
 ) -> None:  # fmt: skip
     width = users.shape[1]
     rounding = np.float32(2.4e-7 * (width + 4))  # bounds a float32 dot product's error, relative to the norms
@@ -215,6 +226,8 @@ def _tiles(
             if n_live == 0:
                 break
             np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
+            for row in range(n_live if start == 0 else 0):
+                _blank(block[row], barred[indptr[live[row]] : indptr[live[row] + 1]], places)
             _sieve(lists, indptr, barred, users, live, bounds, rounding, block[:n_live], start, ids, vectors, floors)
 
 
