@@ -40,6 +40,15 @@ def kill_all(process):
             member.kill()
 
 
+def busy_executor(workers):
+    """An executor that is running Python. Spark's launch script can leave a zombie, which has no command line."""
+    for each in (each for worker in workers for each in worker.children(recursive=True)):
+        with suppress(psutil.Error):
+            if "pyspark.daemon" in each.cmdline() and each.children():
+                return next((parent for parent in each.parents() if parent.name() == "java"), None)
+    return None
+
+
 @pytest.fixture
 def cluster(tmp_path):
     url = f"spark://127.0.0.1:{free_port()}"
@@ -106,21 +115,9 @@ def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(clust
 
     # Python runs on an executor only inside a task, so its first appearance is the middle of the scoring job.
     scoring = subprocess.Popen([*submit, ROOT / "jobs/score.py", *job, "--output", tmp_path / "cluster"], **options)
-    victim = None
-    while victim is None:
+    while not (victim := busy_executor(workers)):
         assert scoring.poll() is None
         time.sleep(0.05)
-        with suppress(psutil.Error):
-            tasks = [
-                each
-                for worker in workers
-                for each in worker.children(recursive=True)
-                if "pyspark.daemon" in each.cmdline()
-            ]
-            victim = next(
-                (parent for each in tasks if each.children() for parent in each.parents() if parent.name() == "java"),
-                None,
-            )
     kill_all(victim)
     assert scoring.wait(600) == 0
 
