@@ -41,7 +41,7 @@ def kill_all(process):
 
 
 def busy_executor(workers):
-    """An executor that is running Python. Spark's launch script can leave a zombie, which has no command line."""
+    """An executor that is running Python. A process that cannot be read, such as a zombie, is passed over."""
     for each in (each for worker in workers for each in worker.children(recursive=True)):
         with suppress(psutil.Error):
             if "pyspark.daemon" in each.cmdline() and each.children():
