@@ -2,9 +2,11 @@
 
 python benchmarks/quality.py DATA [CASE...]
 
-DATA holds ml-latest-small/ and movietweetings-100k/. A CASE is a data set and a split, such as ml-latest-small:next;
-in place of the data set it may name any CSV of user, item, rating, timestamp. The peers are tuned on the very rows that
-they are judged on, which favours them. The product sees only the training rows.
+DATA holds ml-latest-small/ and movietweetings-100k/. A CASE is a data set and a protocol, such as
+ml-latest-small:future; in place of the data set it may name any CSV of user, item, rating, timestamp. `future` cuts at
+60, 70, 80 and 90% of the events, judges each cut on the tenth after it, and gives the product no options. `next` and
+`random` are also given to it as --split. The peers are tuned on the very rows that they are judged on, which favours
+them. The product sees only the training rows.
 """
 
 import itertools
@@ -20,7 +22,11 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy import linalg, sparse
 from threadpoolctl import threadpool_limits
 
-CASES = "ml-latest-small:next movietweetings-100k:next movietweetings-100k:time ml-latest-small:random".split()
+CASES = [
+    *(f"{name}:{kind}" for kind in ("future", "next") for name in ("ml-latest-small", "movietweetings-100k")),
+    "ml-latest-small:random",
+]
+PEERS = "most rated", "trending", "implicit ALS", "EASE", "EASE, recent first", "sequential rules"
 COLUMNS = ["user_id", "item_id", "rating", "timestamp"]
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
@@ -32,17 +38,19 @@ def load(data, name):
     return pd.read_csv(name if name.endswith(".csv") else Path(data) / name / "ratings.csv", header=0, **options)
 
 
-def split(ratings, kind, seed=0):
+def folds(ratings, kind, seed=0):
+    """Training and test rows."""
     rows = ratings.sample(frac=1, random_state=seed)
+    if kind == "future":
+        times, cuts = rows["timestamp"], rows["timestamp"].quantile([0.6, 0.7, 0.8, 0.9, 1])
+        return [(rows[times <= cut], rows[(times > cut) & (times <= end)]) for cut, end in itertools.pairwise(cuts)]
     if kind == "random":
         held = np.arange(len(rows)) < len(rows) // 5
-    elif kind == "time":
-        held = rows["timestamp"] > rows["timestamp"].quantile(0.9)
     else:
         rows = rows.sort_values("timestamp", kind="stable")
         by_user = rows.groupby("user_id")["item_id"]
         held = (by_user.cumcount(ascending=False) < 5) & (by_user.transform("size") >= 10)
-    return rows[~held], rows[held]
+    return [(rows[~held], rows[held])]
 
 
 def ndcg(lists, relevant):
@@ -60,10 +68,26 @@ def product(train, kind):
     with tempfile.TemporaryDirectory() as scratch:
         file, out = Path(scratch, "ratings.csv"), Path(scratch, "out")
         train.to_csv(file, index=False)
-        command = [sys.executable, "-m", "recsys_spark", "run", "--ratings", file, "--output", out, "--split", kind]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        command = [sys.executable, "-m", "recsys_spark", "run", "--ratings", file, "--output", out]
+        subprocess.run(command + ["--split", kind] * (kind != "future"), check=True, stdout=sys.stderr)
         table = pd.read_parquet(out / json.loads((out / "current.json").read_text())["tables"]["recommendations"])
     return table.sort_values("rank").groupby("user_id")["item_id"].agg(list).to_dict(), table["source"].mode()[0]
+
+
+def sequential_rules(users, items, times, who, window, decay, damping):
+    """An order-aware peer: how often each item followed another within `window` events, summed over the recent past."""
+    order = np.lexsort((times, users))
+    users, items, size = users[order], items[order], items.max() + 1
+    follows = sparse.csr_matrix((size, size))
+    for lag in range(1, window + 1):
+        same = users[lag:] == users[:-lag]
+        follows += sparse.csr_matrix(
+            (np.full(same.sum(), 1 / lag), (items[:-lag][same], items[lag:][same])), (size, size)
+        )
+    counts = np.bincount(items)
+    follows = sparse.diags(1 / (counts + 5)) @ follows @ sparse.diags(counts**-damping)
+    later = np.searchsorted(users, users, "right") - np.arange(len(users)) - 1
+    return (sparse.csr_matrix((decay**later, (users, items)))[who] @ follows).toarray()
 
 
 def peers(train, judged, liked):
@@ -93,39 +117,54 @@ def peers(train, judged, liked):
             yield "trending", best(np.bincount(columns, positive * 0.5 ** (age / days)))
         head = np.flatnonzero(seen.getnnz(axis=0) >= 2)  # an item with one rating never reaches a list
         gram = (x[:, head].T @ x[:, head]).toarray()
+        recent = matrix(0.8 ** train.groupby("user_id")["timestamp"].rank(ascending=False).sub(1).clip(upper=60))
         for penalty in (30, 100, 200, 400, 1000, 4000):
             inverse = linalg.inv(gram + np.float32(penalty) * np.eye(len(head), dtype=np.float32), assume_a="pos")
             scores = np.zeros((len(who), len(items)), np.float32)
             scores[:, head] = x[who][:, head] @ (inverse / -inverse.diagonal())
             yield "EASE", best(scores)
+            scores[:, head] = recent[who][:, head] @ (inverse / -inverse.diagonal())
+            yield "EASE, recent first", best(scores)
         for factors, penalty, alpha in itertools.product((16, 64), (10, 30, 100, 300), (1, 4, 16)):
             with threadpool_limits(1, "blas"):
                 model = AlternatingLeastSquares(factors, penalty, alpha, iterations=10, random_state=0)
                 model.fit(x, show_progress=False)
             yield "implicit ALS", best(model.user_factors[who] @ model.item_factors.T)
+    for window, decay, damping in itertools.product((5, 20), (0.5, 0.8, 0.95), (0.0, 0.25)):
+        yield "sequential rules", best(sequential_rules(rows, columns, train["timestamp"], who, window, decay, damping))
+
+
+def compare(ratings, kind):
+    """The user of each judged list, and its NDCG@10: the product's, and each peer's under its best settings."""
+    liked, users, ours, champions, trials = 0.6 * ratings["rating"].max(), [], [], [], []
+    for train, test in folds(ratings, kind):
+        test = test[(test["rating"] > liked) & test["user_id"].isin(train["user_id"])]
+        relevant = test.groupby("user_id")["item_id"].agg(set).to_dict()
+        trials.append([(peer, ndcg(lists, relevant)) for peer, lists in peers(train, list(relevant), liked)])
+        lists, champion = product(train, kind)
+        users += relevant
+        ours.append(ndcg(lists, relevant))
+        champions.append(champion)
+    found = {}
+    for trial in zip(*trials, strict=True):  # one setting of one peer, at every cut
+        peer, values = trial[0][0], np.concatenate([each for _, each in trial])
+        found[peer] = max(found.get(peer, values), values, key=np.mean)
+    return users, np.concatenate(ours), found, champions
 
 
 def main(data, *cases):
-    print(
-        "| Case | Users | most rated | trending | implicit ALS | EASE | recsys-spark | Champion | Ratio (95%) |\n|"
-        + "---|" * 9
-    )
+    header = ["Case", "Lists", *PEERS, "recsys-spark", "Champion", "Ratio (95%)"]
+    print("|", " | ".join(header), "|\n|" + "---|" * len(header))
     for case in cases or CASES:
         name, kind = case.rsplit(":", 1)
-        ratings = load(data, name)
-        (train, test), liked = split(ratings, kind), 0.6 * ratings["rating"].max()
-        test = test[(test["rating"] > liked) & test["user_id"].isin(train["user_id"])]
-        relevant = test.groupby("user_id")["item_id"].agg(set).to_dict()
-        found = {}
-        for peer, lists in peers(train, list(relevant), liked):
-            found[peer] = max(found.get(peer, np.zeros(1)), ndcg(lists, relevant), key=np.mean)
-        lists, champion = product(train, kind)
-        ours, rival = ndcg(lists, relevant), max(found.values(), key=np.mean)
-        draws = np.random.default_rng(0).integers(len(ours), size=(1000, len(ours)))
-        low, high = np.quantile(ours[draws].mean(axis=1) / rival[draws].mean(axis=1), [0.025, 0.975])
-        cells = [f"{found[peer].mean():.4f}" for peer in ("most rated", "trending", "implicit ALS", "EASE")]
+        users, ours, found, champions = compare(load(data, name), kind)
+        rival, user = max(found.values(), key=np.mean), pd.factorize(np.array(users))[0]
+        draws = np.random.default_rng(0).integers(user.max() + 1, size=(1000, user.max() + 1))  # users, not lists
+        mine, theirs = (np.bincount(user, each)[draws].sum(axis=1) for each in (ours, rival))
+        low, high = np.quantile(mine / theirs, [0.025, 0.975])
+        cells = [f"{each.mean():.4f}" for each in (*map(found.get, PEERS), ours)]
         ratio = f"{ours.mean() / rival.mean():.2f}x ({low:.2f} to {high:.2f})"
-        print("|", " | ".join([case, f"{len(ours):,}", *cells, f"{ours.mean():.4f}", champion, ratio]), "|", flush=True)
+        print("|", " | ".join([case, f"{len(ours):,}", *cells, ", ".join(champions), ratio]), "|", flush=True)
 
 
 if __name__ == "__main__":

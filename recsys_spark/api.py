@@ -21,6 +21,7 @@ from recsys_spark.models.registry import register
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.night import Night
 from recsys_spark.section import setting
+from recsys_spark.store import erasure
 from recsys_spark.store import models as saved
 from recsys_spark.store.models import Models
 from recsys_spark.store.output import Output
@@ -48,7 +49,8 @@ class Recommender:
     def _night(self, **changes: Any) -> Night:
         # The DataFrames are lazy, so what they read stays until retention clears the scratch folder.
         settings = config.build(self._values | changes)
-        return Night(self._spark, settings, self._dataset, self._models, self._output.begin("scratch"))
+        scratch, erased = self._output.begin("scratch"), erasure.erased(self._output)
+        return Night(self._spark, settings, self._dataset, self._models, scratch, erased)
 
     def with_ratings(self, ratings: DataFrame, items: DataFrame | None = None) -> "Recommender":
         """The same models, scoring from these ratings. New users and rows count without a refit."""
@@ -73,7 +75,7 @@ class Recommender:
         return self._night(top_n=n).similar_items(model and self._models.require(model))
 
     def popular_items(self, n: int = 10) -> DataFrame:
-        """`rank, item_id, bayesian_average, rating_count, title, genres`: the list for a user with no rows."""
+        """`rank, item_id, bayesian_average, rating_count, title, genres`: the list of `popularity`."""
         return self._night(top_n=n).popular_items().orderBy(F.col(schema.RANK))
 
     def metrics(self) -> DataFrame:
@@ -110,5 +112,6 @@ def fit(
 def load(spark: SparkSession, output: str, settings: Mapping[str, Any] | None = None) -> Recommender:
     """The newest accepted models under `output`, with the ratings that they were trained on."""
     values, store = config.flatten(settings or {}), Output(output)
+    store.require_reachable(spark)
     models = saved.required(store, config.build(values).as_of)
     return Recommender(spark, values, store, models, Dataset(store.open("datasets", models.manifest["dataset"])))

@@ -5,17 +5,45 @@ import importlib
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from recsys_spark import __version__
+from recsys_spark.errors import InputError, RecsysError, cause_of, redact, redact_message
 
+
+class _Once(argparse.Action):
+    """An option that takes one value. Left to itself, argparse would keep the last of several without a word."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault("_given", {})
+        if given.setdefault(self.dest, value) != value:
+            hint = "; for several files, name their folder or a glob" if self.dest in ("ratings", "items") else ""
+            parser.error(f"{option} is given twice, and takes one value{hint}")
+        setattr(namespace, self.dest, value)
+
+
+class _Joined(argparse.Action):
+    """A list with commas. Given twice, it adds up."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        before = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{before},{value}" if before else value)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))
+
+
+# By name, or by command and name where a command has its own version.
 OPTIONS: dict[str, dict[str, Any]] = {
     "--config": {"metavar": "FILE.toml", "help": "settings; with no input named, recsys.toml here is used"},
     "--ratings": {"metavar": "PATH", "help": "a file, folder, glob, URI, MovieLens folder or table:NAME"},
     "--items": {"metavar": "PATH", "help": "the catalogue: titles and genres"},
     "--output": {"metavar": "DIR", "help": "where everything is kept (default: out)"},
-    "--models": {"metavar": "a,b,c", "help": "default: a set that suits the data"},
+    "--models": {"metavar": "a,b,c", "action": _Joined, "help": "default: a set that suits the data"},
     "--top-n": {"metavar": "N", "help": "the length of a list (default: 10)"},
     "--split": {"metavar": "random|next|time", "help": "default: chosen from the data"},
     "--as-of": {"metavar": "DATE", "help": "use only rows from before this UTC date or time"},
@@ -27,9 +55,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--set": {"metavar": "key=value", "action": "append", "default": [], "help": "any setting; see `recsys settings`"},
     "--model": {"metavar": "NAME", "help": "default: the best for the purpose"},
     "--user": {"metavar": "ID"},
+    "erase --user": {"metavar": "ID,ID", "action": "append", "required": True, "help": "may be repeated"},
+    "rollback --force": {"action": "store_true", "default": None, "help": "even if it lists items that are now barred"},
     "--item": {"metavar": "ID", "required": True},
-    "--liked": {"metavar": "ID,ID", "help": "a new user who likes these items"},
-    "--profile": {"metavar": "Genre=5,Genre=1", "help": "a new user with these tastes"},
+    "--liked": {"metavar": "ID,ID", "action": _Joined, "help": "a new user who likes these items"},
+    "--profile": {"metavar": "Genre=5,Genre=1", "action": _Joined, "help": "a new user with these tastes"},
     "--json": {"action": "store_true", "help": "print JSON"},
     "--pairs": {"metavar": "FILE", "required": True, "help": "a table of user_id, item_id"},
     "--to": {"metavar": "PATH", "help": "where to write the result"},
@@ -72,7 +102,7 @@ COMMANDS = {
     "generate": ("datasets", f"{_STORE} --shape --users --movies --density --factors --format", "make up ratings"),
     "download": ("datasets", "release --output --mirror", "fetch a MovieLens release"),
     "runs": ("admin", f"{_STORE} --json", "list the runs"),
-    "rollback": ("admin", f"{_STORE} run_id", "publish an earlier run again"),
+    "rollback": ("admin", f"{_STORE} --force run_id", "publish an earlier run again"),
     "erase": ("nightly", f"{_JOB} --force --user", "remove users from everything stored, and publish without them"),
     "settings": ("admin", "", "list every setting"),
 }
@@ -80,7 +110,7 @@ _TAKE_SETTINGS = "ratings items output models top_n split as_of force".split()
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
+    top = _Parser(
         prog="recsys",
         description="A checked top-N table for every user, every night.",
         epilog="Start with: recsys run --ratings ratings.csv --output out",
@@ -90,7 +120,8 @@ def parser() -> argparse.ArgumentParser:
     for name, (_, options, purpose) in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for option in [*options.split(), "--verbose"]:
-            command.add_argument(*(["-n"] if option == "--top-n" else []), option, **OPTIONS[option])
+            declared: dict[str, Any] = {"action": _Once} | OPTIONS.get(f"{name} {option}", OPTIONS[option])
+            command.add_argument(*(["-n"] if option == "--top-n" else []), option, **declared)
     return top
 
 
@@ -102,18 +133,18 @@ def values_of(args: argparse.Namespace) -> dict[str, Any]:
     if path is None and not getattr(args, "ratings", None) and os.path.exists("recsys.toml"):
         path = "recsys.toml"
     given = {name: value for name in _TAKE_SETTINGS if (value := getattr(args, name, None)) is not None}
-    return (config.read_toml(path) if path else {}) | config.assignments(getattr(args, "set", []), "--set") | given
+    assigned = config.assignments(getattr(args, "set", []), "--set", config.LISTS)
+    return config.layered(config.read_toml(path) if path else {}, assigned, given)
 
 
 def _values_or_status(args: argparse.Namespace) -> dict[str, Any]:
     """A night that fails on its config file must not leave the last night's status standing."""
-    from recsys_spark.errors import InputError
     from recsys_spark.store import output, status
 
     try:
         return values_of(args)
     except InputError:
-        if COMMANDS[args.command][0] != "nightly" or not args.output:
+        if COMMANDS[args.command][0] != "nightly" or not args.output or args.command in ("erase", "predict"):
             raise
         with status.recorded(output.Output(args.output), args.command):
             raise
@@ -126,7 +157,6 @@ def _interrupt(*_: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     from recsys_spark import terminal
-    from recsys_spark.errors import RecsysError, cause_of
 
     terminal.start(args.verbose)
     signal.signal(signal.SIGTERM, _interrupt)
@@ -141,7 +171,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except Exception as error:
         if args.verbose and not isinstance(error, RecsysError):
-            raise
+            print(redact_message(traceback.format_exc()), end="", file=sys.stderr)
         print(f"recsys: {terminal.plain(cause_of(error))}", file=sys.stderr)
         return getattr(error, "status", 1) if isinstance(error, RecsysError) else 1
     return 0

@@ -1,8 +1,9 @@
 """Settings: their declarations, and reading them from TOML and `--set`. Models declare their own."""
 
 import difflib
+import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -12,9 +13,10 @@ from pydantic import Field, ValidationError, field_validator
 from recsys_spark.errors import InputError
 from recsys_spark.models import registry
 from recsys_spark.models.base import Model
-from recsys_spark.section import Section, setting
+from recsys_spark.section import Section, as_list, setting
 
 MAX_TOP_N = 1000
+LISTS = "models", "plugins", "rules.allow", "rules.block"  # when one is given twice, the values add up
 
 
 class Data(Section):
@@ -29,6 +31,12 @@ class Data(Section):
     time_format: str | None = setting(None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, or `unix`.")
     scale: tuple[float, float] | None = setting(None, "Lowest and highest rating. Unset: those in the data.")
     liked_above: float | None = setting(None, "A rating above this is liked. Unset: 60% of the scale's top.")
+    max_uncatalogued_share: float = setting(
+        0.3,
+        "A catalogue that lacks more of the recent events, or of the last item IDs, is refused as cut off.",
+        ge=0,
+        le=1,
+    )
     max_bad_share: float = setting(0.0, "Share of bad rows tolerated; they go to a rejects table.", ge=0, lt=1)
 
 
@@ -36,14 +44,18 @@ class Split(Section):
     kind: Literal["random", "next", "time"] | None = setting(None, "`--split`. Unset: chosen from the data.")
     holdout: int = setting(5, "Rows held out of each user by `next`, from users with twice as many.", ge=1)
     parts: int = setting(10, "`random` and `time` hold out one part in this many, twice.", ge=4, le=100)
-    min_returning_users: int = setting(500, "Returning users that `time` needs to be chosen by default.", ge=1)
+    min_returning_users: int = setting(
+        500, "With fewer returning users in the validation period, `time` pools earlier periods.", ge=1
+    )
 
 
 class Train(Section):
     min_ratings: int = setting(1, "Train on users with at least this many rows. Everyone still gets a list.", ge=1)
     max_rows: int = setting(40_000_000, "Rows held on the driver; past it, the most active users' are.", ge=100)
     max_model_mb: int = setting(2000, "Largest item side to broadcast, all models together.", ge=1)
-    trials: int | None = setting(None, "Validation trials a model. Unset: 8, fewer on large data.", ge=1)
+    trials: int | None = setting(
+        None, "Validation trials a model. Unset: 8, fewer on large data or with pooled periods.", ge=1
+    )
     judged_users: int = setting(20_000, "Metrics come from a seeded sample of about this many users.", ge=1)
     noise: float = setting(0.5, "A simpler model is champion when within this many standard errors.", ge=0)
     switch_margin: float | None = setting(
@@ -53,6 +65,7 @@ class Train(Section):
 
 
 class Rules(Section):
+    catalogue_only: bool = setting(True, "List only the catalogue's items. False if it is a partial list of titles.")
     allow: tuple[str, ...] = setting((), "Only these items may be listed.")
     allow_file: str | None = setting(None, "A table whose `item_id` column adds to `allow`.")
     block: tuple[str, ...] = setting((), "These items are never listed.")
@@ -72,8 +85,10 @@ class Score(Section):
 
 
 class Checks(Section):
-    max_row_drop: float = setting(0.05, "Largest fall in input rows against the published run.", ge=0, le=1)
+    max_row_drop: float = setting(0.05, "Largest fall in input rows in one night.", ge=0, le=1)
     max_user_drop: float = setting(0.05, "Largest fall in users.", ge=0, le=1)
+    max_duplicate_rise: float = setting(0.1, "Largest rise in the share of rows that are exact copies.", ge=0, le=1)
+    max_catalogue_drop: float = setting(0.2, "Largest fall in the catalogue's items.", ge=0, le=1)
     max_coverage_drop: float = setting(0.5, "Largest fall in distinct listed items, same champion.", ge=0, le=1)
     max_quality_drop: float = setting(0.3, "Largest fall in validation NDCG@10, same split.", ge=0, le=1)
     max_fallback_rise: float = setting(0.2, "Largest rise in the share of fallback lists.", ge=0, le=1)
@@ -108,6 +123,17 @@ class Settings(Section):
     store: Store = Field(default_factory=Store)
     given: dict[str, dict[str, Any]] = Field(default_factory=dict)  # what the user set, by model
 
+    @field_validator("as_of", mode="before")
+    @classmethod
+    def _digits_are_a_date(cls, value: Any) -> Any:
+        """`20231215` and `20231215120000` are dates. Other numbers are Unix times, unless they are too short."""
+        digits = str(value).strip()
+        if re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", digits):
+            return datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S")
+        if re.fullmatch(r"\d{1,8}", digits):
+            raise ValueError("it must be a date such as 2023-12-15 or 20231215, a date and time, or a Unix time")
+        return value
+
     @field_validator("as_of")
     @classmethod
     def _in_utc(cls, value: datetime | None) -> datetime | None:
@@ -136,11 +162,34 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def assignments(texts: list[str], option: str) -> dict[str, str]:
+def assignments(texts: list[str], option: str, lists: Container[str] | None = ()) -> dict[str, str]:
+    """From `name=value` texts. A repeated name is refused unless it is among `lists`; None stands for all."""
+    found: dict[str, str] = {}
     for text in texts:
-        if "=" not in text:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
             raise InputError(f'{option} takes name=value, not "{text}"')
-    return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in texts)}
+        if found.get(name, value) != value:
+            if lists is not None and name not in lists:
+                raise InputError(f'{option} gives {name} twice, as "{found[name]}" and "{value}"; keep one')
+            value = ",".join(filter(None, (found[name], value)))
+        found[name] = value
+    return found
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, except that blocked items and plugins add up. An empty value clears those."""
+    merged: dict[str, Any] = {}
+    for key, value in (pair for layer in layers for pair in layer.items()):
+        key = "split.kind" if key == "split" else key
+        if key in ("rules.block", "plugins") and merged.get(key) and value:
+            value = [*_as_list(merged[key]), *_as_list(value)]
+        merged[key] = value
+    return merged
+
+
+def _as_list(value: Any) -> list:
+    return as_list(value) if isinstance(value, str) else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def read_toml(path: str) -> dict[str, Any]:
@@ -152,7 +201,7 @@ def read_toml(path: str) -> dict[str, Any]:
 
 def build(values: Mapping[str, Any]) -> Settings:
     """Settings from dotted names or nested tables. A wrong name or value is an `InputError`."""
-    flat = {"split.kind" if key == "split" else key: value for key, value in flatten(values).items()}
+    flat = layered(flatten(values))
     for path in _validated(Settings, {"plugins": flat.get("plugins", ())}).plugins:
         registry.load_plugin(path)
     known = dict(declared())

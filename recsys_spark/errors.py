@@ -1,6 +1,7 @@
 """Failures that a user can act on. Each ends a command with one message and its own exit status."""
 
 import re
+from urllib.parse import quote, unquote
 
 
 class RecsysError(Exception):
@@ -24,14 +25,37 @@ def innermost(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     causes = [line for line in lines if re.match(r"(Caused by: |: )?[\w.]+(Error|Exception): ", line)]
     message = causes[-1].removeprefix("Caused by").lstrip(": ") if causes else " ".join(lines[:1])
-    return redact(message or type(error).__name__)[:500]
+    return redact_message(message or type(error).__name__)[:500]
 
 
 def cause_of(error: BaseException) -> str:
-    return str(error) if isinstance(error, RecsysError) else f"{innermost(error)} (--verbose shows more)"
+    return (
+        redact_message(str(error)) if isinstance(error, RecsysError) else f"{innermost(error)} (--verbose shows more)"
+    )
+
+
+# Azure's user part is the container's name, unless it has a password. A `?` alone in a name is a glob's.
+_USER_PART = re.compile(
+    r"(?<=://)(?:[^\s/:@]*:[^\s@\"']*|(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)[^\s/@\"']+)(?=@)"
+)
+_QUERY = re.compile(r"(\w:/[^\s?\"']*\?)([^\s\"']*=[^\s\"']*|[\w%~+-]{8,}(?![^\s\"':]))")
+_secrets: set[str] = set()
+
+
+def remember_secrets(uri: str) -> None:
+    """Hadoop's messages quote a URI's parts apart from it, or escaped, so each is also looked for by itself."""
+    parts = [*_USER_PART.findall(uri), *(query for _, query in _QUERY.findall(uri))]
+    pieces = {piece for part in parts for piece in re.split("[:&=]", part) if len(piece) >= 6}
+    _secrets.update(form(piece) for piece in pieces for form in (str, quote, unquote))
 
 
 def redact(text: str) -> str:
-    """Without the passwords and query strings of any URI in it."""
-    text = re.sub(r"(://)[^\s/:@]*:[^\s@\"']*@", r"\1***@", text)
-    return re.sub(r"(://[^\s?\"']*)\?[^\s\"']*=[^\s\"']*", r"\1?***", text)
+    """Without the user parts and query strings of any URI in it."""
+    return _QUERY.sub(r"\1***", _USER_PART.sub("***", text))
+
+
+def redact_message(text: str) -> str:
+    """`redact`, and also without any piece of a secret that `remember_secrets` has seen."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return redact(text)

@@ -1,5 +1,9 @@
-"""Answers about one user or item, from the published run's models and data. Nothing here starts Spark."""
+"""Answers about one user or item, from the published run's models and data.
 
+Spark is started only for a rule that names a file or has SQL, and differs from the published run's.
+"""
+
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -9,13 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_spark import schema
-from recsys_spark.config import Rules
+from recsys_spark.config import Rules, Score, Settings
 from recsys_spark.data.dataset import Dataset, positions, with_id
 from recsys_spark.data.histories import Histories
 from recsys_spark.errors import InputError
 from recsys_spark.schema import EXCLUDED, ITEM_ID, USER_ID
+from recsys_spark.scoring import rules
 from recsys_spark.scoring.engine import Engine, learned_column
-from recsys_spark.scoring.lists import LAST_RESORT, Lists
+from recsys_spark.scoring.lists import NON_PERSONAL, Lists
+from recsys_spark.scoring.scorer import Batch
 from recsys_spark.scoring.similar import Neighbours
 from recsys_spark.scoring.towers import Towers
 from recsys_spark.store import erasure
@@ -33,29 +39,52 @@ class Answer:
 
 
 class Lookups:
-    def __init__(self, output: Output, model: str | None = None) -> None:
+    def __init__(self, output: Output, settings: Settings, model: str | None = None) -> None:
         """The published run answers; before there is one, or for a model that it lacks, the newest accepted models."""
-        self.output, self.run = output, output.current()
+        self.output, self.run, self.encoding = output, output.current(), settings.data.encoding
         published = Models(output.open("models", self.run.manifest["models"])) if self.run else None
-        self.models = (
-            published if published and model in (None, LAST_RESORT, *published.names) else saved.required(output)
-        )
+        self.models = published if published and (not model or published.has(model)) else saved.required(output)
         self.dataset = Dataset(output.open("datasets", (self.run or self.models).manifest["dataset"]))
         self.model = model and self.models.require(model)
-        self.champion: str = (self.run or self.models).manifest["champion"]
-        self.settings = self.run.manifest["settings"] if self.run else {"rules": {}, "score": {}}
+        self.champion: str = settings.champion or (self.run or self.models).manifest["champion"]
+        in_force = self.run.manifest["settings"] if self.run else {}
+        self.published_rules = Rules(**in_force.get("rules", {}))
+        self.changed_rules = {
+            name: value
+            for name, value in settings.rules.model_dump(exclude_unset=True).items()
+            if value != getattr(self.published_rules, name)
+        }
+        score = in_force.get("score", {}) | settings.score.model_dump(exclude_unset=True)
+        self.similar_candidates = Score(**score).similar_candidates
 
     @cached_property
     def items(self) -> Any:
         return self.dataset.items()
 
     @cached_property
-    def engine(self) -> Engine:
-        allowed = np.ones(len(self.items), bool)
+    def _resolved(self) -> tuple[np.ndarray, pa.Table | None]:
+        """The allowed items, and the exclusions that were given here. Item rules add to those of the published run."""
+        given = Rules(catalogue_only=not self.run).model_copy(update=self.changed_rules)
+        with rules.resolved(given, self.dataset, self.output, self.encoding) as found:
+            allowed = found.allowed
+            exclusions = pa.Table.from_pandas(found.exclusions.toPandas()) if found.exclusions else None
         if self.run:
             allowed[(self.run.place / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
+        return allowed, exclusions
+
+    @cached_property
+    def engine(self) -> Engine:
         scorers = self.models.for_tonight(self.dataset, self.items)
-        return Engine.of(scorers, self.dataset, self.items, Rules(**self.settings["rules"]), allowed)
+        in_force = self.published_rules.model_copy(update=self.changed_rules)
+        return Engine.of(scorers, self.dataset, self.items, in_force, self._resolved[0], self.models.fallback)
+
+    def note_on_rules(self, obeyed: Container[str]) -> str | None:
+        """What became of the rules that differ from the published run's, of which a look-up obeys only some."""
+        unused = [f"rules.{name}" for name in self.changed_rules if name not in obeyed]
+        added = [f"rules.{name}" for name in self.changed_rules if name in obeyed and name in rules.ITEM_RULES]
+        notes = [f"{', '.join(unused)}: no effect on this look-up"] * bool(unused)
+        notes += [f"{', '.join(added)}: applied on top of the published run's rules"] * bool(added and self.run)
+        return "; ".join(notes) or None
 
     def _described(self, item: int) -> dict[str, Any]:
         return {
@@ -87,28 +116,33 @@ class Lookups:
             )
         return Answer(rows, note)
 
+    def _listed(self, batch: Batch, n: int) -> Answer:
+        model = self.model or self.models.require(self.champion)
+        answer = self._answer(self.engine.lister.lists(model, batch, n, explain=True))
+        if self.model and model not in (row[schema.SOURCE] for row in answer.rows):
+            return replace(answer, note=f"{model} has no list for this user, so this is from its fallback")
+        return answer
+
     def for_user(self, user: str, n: int) -> Answer:
         row = self._row(user)
         if not len(row):
-            return self._answer(
-                self.engine.for_a_stranger(n), f'user "{user}" is unknown, so these are the popular items'
-            )
-        sides = {learned_column(key): (self.models.place / "users" / key, "vector") for key in self.engine.widths}
+            model = self.model if self.model in NON_PERSONAL else self.models.fallback
+            note = f'user "{user}" is unknown, so this is the list for new users, by {model}'
+            return self._answer(self.engine.for_a_stranger(str(model), n), note)
+        for key in self.engine.widths:
+            found = (self.models.place / "users" / key).read_table(filters=with_id(USER_ID, user))["vector"]
+            row = row.append_column(learned_column(key), found if len(found) else pa.nulls(1, found.type))
+        tables = [given.filter(with_id(USER_ID, user))] if (given := self._resolved[1]) else []
         if self.run and (self.run.place / "exclusions").exists():
-            sides[EXCLUDED] = self.run.place / "exclusions", EXCLUDED
-        for name, (place, column) in sides.items():
-            found = place.read_table(filters=with_id(USER_ID, user))[column]
-            row = row.append_column(name, found if len(found) else pa.nulls(1, found.type))
-        return self._answer(
-            self.engine.lister.lists(self.model or self.champion, self.engine.batch(row), n, explain=True)
-        )
+            tables.append((self.run.place / "exclusions").read_table(filters=with_id(USER_ID, user)))
+        excluded = [item for table in tables for items in table[EXCLUDED].to_pylist() for item in items]
+        row = row.append_column(EXCLUDED, pa.array([excluded], pa.list_(pa.int32())))
+        return self._listed(self.engine.batch(row), n)
 
     def for_liked(self, ids: list[str], n: int) -> Answer:
         items, scale = np.unique(self._indices(ids)), self.dataset.scale
         user = Histories.of(np.array([0, len(items)]), items, scale.high if scale.rated else 1.0, self.items.now)
-        return self._answer(
-            self.engine.lister.lists(self.model or self.champion, self.engine.visitor(user), n, explain=True)
-        )
+        return self._listed(self.engine.visitor(user), n)
 
     def for_profile(self, tastes: dict[str, float], n: int) -> Answer:
         content, scale = self.items.content, self.dataset.scale
@@ -122,7 +156,9 @@ class Lookups:
                 raise InputError(f"{name}={rating:g} is outside the ratings' scale of {scale.low:g} to {scale.high:g}")
         tastes = {genres[name.casefold()]: rating for name, rating in tastes.items()}
         batch, towers = self.engine.visitor(), self.engine.lister.scorers.get("two_tower")
-        if isinstance(towers, Towers):
+        if self.model not in (None, "two_tower", *NON_PERSONAL):
+            raise InputError(f"{self.model} cannot answer --profile; two_tower and the non-personal lists can")
+        if isinstance(towers, Towers) and self.model not in NON_PERSONAL:
             # A genre that is not named counts as one that the user is lukewarm about.
             ratings = np.array([tastes.get(name, (scale.low + scale.high) / 2) for name in towers.features.genres])
             ratings = np.append(ratings, (ratings.mean() + np.mean(list(tastes.values()))) / 2)
@@ -132,12 +168,11 @@ class Lookups:
         flags = content.genre_flags(liked or tuple(tastes)).any(axis=1)
         batch = replace(batch, allowed=batch.allowed & (flags if liked else ~flags))
         where = f"within {', '.join(liked)}" if liked else f"outside {', '.join(tastes)}"
-        return self._answer(
-            self.engine.lister.lists(LAST_RESORT, batch, n), f"two_tower was not trained, so this is popularity {where}"
-        )
+        model, why = (self.model, "") if self.model else (self.models.fallback, "two_tower was not trained, so ")
+        return self._answer(self.engine.lister.lists(model, batch, n), f"{why}this is {model} {where}")
 
     def similar(self, item: str, n: int) -> Answer:
-        own, limit = self._indices([item]), self.settings["score"].get("similar_candidates", len(self.items))
+        own, limit = self._indices([item]), self.similar_candidates
         near = Neighbours.among(
             self.engine.lister.scorers, self.items, self.dataset.scale, self.engine.allowed, limit, self.model
         )

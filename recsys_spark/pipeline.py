@@ -9,8 +9,8 @@ from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.prepare import Inputs, prepare
 from recsys_spark.evaluation import selection
 from recsys_spark.scoring.night import Night
+from recsys_spark.store import erasure, runs
 from recsys_spark.store import models as saved
-from recsys_spark.store import runs
 from recsys_spark.store.models import Models
 from recsys_spark.store.output import Folder, Output, now
 from recsys_spark.terminal import log
@@ -47,7 +47,7 @@ def _score(
 ) -> Folder:
     modified = max((file.modified() for file in inputs[0].files), default=None)
     with output.scratch() as scratch:
-        night = Night(spark, settings, dataset, models, scratch)
+        night = Night(spark, settings, dataset, models, scratch, erasure.erased(output))
         with output.attempt("runs") as place:
             return runs.write(night, output, place, started, modified)
 

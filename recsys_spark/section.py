@@ -10,6 +10,10 @@ def setting(default: Any, help: str, **limits: Any) -> Any:
     return Field(default, description=help, **limits)
 
 
+def as_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")] if text else []
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
@@ -26,5 +30,5 @@ class Section(BaseModel):
         if value == "" and type(None) in kinds:
             return None
         if any(get_origin(kind) is tuple for kind in kinds):
-            return [part.strip() for part in value.split(",")] if value else []
+            return as_list(value)
         return value

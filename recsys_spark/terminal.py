@@ -15,13 +15,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from recsys_spark.errors import redact_message
+
 log = logging.getLogger("recsys_spark")
 _errors = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _errors.print(f"{time.strftime('%H:%M:%S')} {plain(self.format(record))}")
+        _errors.print(f"{time.strftime('%H:%M:%S')} {plain(redact_message(self.format(record)))}")
 
 
 def start(verbose: bool) -> None:

@@ -14,6 +14,11 @@ case $version in
     ;;
 esac
 
+if [ "$(uname)" = Linux ] && ! PATH=$PATH:/sbin ldconfig -p | grep -q 'libgomp\.so'; then
+    echo "LightGBM needs OpenMP. Debian, Ubuntu: sudo apt-get install libgomp1" >&2
+    exit 1
+fi
+
 for python in ${PYTHON:-python3.11 python3.12 python3}; do
     if "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null; then
         command -v "$python"

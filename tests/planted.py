@@ -7,7 +7,7 @@ import pandas as pd
 
 GENRES = ["Action", "Comedy", "Drama", "Horror"]
 RATED_ITEMS, NEW_ITEMS = 120, 8
-START = 1_600_000_000
+START, DAY = 1_600_000_000, 86_400
 
 
 def planted(users=240, seed=0):
@@ -29,6 +29,14 @@ def planted(users=240, seed=0):
             "price": items / 2,
         }
     )
+    return ratings, movies
+
+
+def returning(users=240, seed=0):
+    """The planted ratings with a user's events a day apart, so that most users return on later days."""
+    ratings, movies = planted(users, seed)
+    start = ratings.groupby("userId")["timestamp"].transform("min")
+    ratings["timestamp"] = start + ratings.groupby("userId")["timestamp"].rank(method="first").astype(int) * DAY
     return ratings, movies
 
 

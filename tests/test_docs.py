@@ -1,13 +1,20 @@
-"""The manual's `sh`, `python`, `sql` and `toml` blocks are run. A `text` block needs a cluster or a scheduler."""
+"""The manual's `sh`, `python`, `sql` and `toml` blocks are run. So are the schedulers' commands."""
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
+import jinja2
 import pytest
+from planted import table
 
 from recsys_spark import config
 from recsys_spark.models import registry
@@ -31,10 +38,17 @@ def test_the_examples_run(page, recsys, spark, shop, output, tmp_path, monkeypat
         shutil.rmtree("data")
         shutil.rmtree(output)
     for language, code in blocks(page):
+        if "airflow" in code:
+            continue
         if language == "python":  # the JVM's working folder is not this one
             exec(re.sub(r'"(data|out)/', rf'"{tmp_path}/\1/', code), {"spark": spark})
         elif language == "sql":
-            assert len(duckdb.connect().execute(code).fetchall()) == 10
+            with duckdb.connect("warehouse.db") as connection:
+                first = connection.execute(code).fetchall()
+            recsys("score", "--ratings", "data/shop", "--output", "out", "-n", 12)
+            with duckdb.connect("warehouse.db") as connection:  # the view lasts, and follows the pointer
+                again = connection.execute(code.split(";")[-2]).fetchall()
+            assert (len(first), len(again)) == (10, 12)
         elif language == "toml":
             config.build(tomllib.loads(code))
         else:
@@ -43,6 +57,27 @@ def test_the_examples_run(page, recsys, spark, shop, output, tmp_path, monkeypat
                     assert f"\n{args[0]}:" in (ROOT / "Makefile").read_text()
                 elif program != ".":
                     assert program == "recsys" and recsys(*args).out
+
+
+@pytest.mark.parametrize("scheduler", ["cron", "airflow"])
+def test_a_schedulers_command_runs_from_another_folder_with_a_bare_path(scheduler, shop, tmp_path, monkeypatch):
+    home, manual = tmp_path / "srv", (ROOT / "docs/operations.md").read_text()
+    shutil.copytree(ROOT / "conf", home / "conf")
+    (home / ".venv").symlink_to(sys.prefix)
+    for written, real in {"/srv/recsys": home, "/data/ratings": shop, "/data/recs": tmp_path / "recs"}.items():
+        manual = manual.replace(written, str(real))
+    task = {"bash_command": re.search(r"^[\d* ]{10,}(.*)", manual, re.MULTILINE)[1]}
+    if scheduler == "airflow":  # its operator runs the rendered command in `cwd`, or else in an empty folder
+        operators = SimpleNamespace(BashOperator=lambda **given: task.update(given))
+        monkeypatch.setitem(sys.modules, "airflow.providers.standard.operators.bash", operators)
+        exec(re.search(r"```python\n(from airflow.*?)```", manual, re.DOTALL)[1], {})
+    templates = jinja2.Environment()
+    templates.filters["ts"] = datetime.isoformat
+    command = templates.from_string(task["bash_command"]).render(data_interval_end=datetime(2021, 6, 1, tzinfo=UTC))
+    kept = {name: os.environ[name] for name in ("JAVA_HOME", "SPARK_LOCAL_IP") if name in os.environ}
+    options = {"cwd": task.get("cwd", tmp_path), "env": kept | {"PATH": os.defpath}}
+    subprocess.run(["bash", "-c", f"{command} --models popularity"], check=True, **options)
+    assert len(table(tmp_path / "recs")) == 2400
 
 
 def test_links_lead_somewhere():

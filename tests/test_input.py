@@ -57,7 +57,9 @@ def read(spark, tmp_path):
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         settings = config.build({"ratings": name if name.startswith("table:") else str(tmp_path / name), "data": data})
         source, scratch = prepare.sources(settings)[0], locate(str(tmp_path / "_scratch"))
-        return stage.ratings(source.read(spark), source, settings.data, None, scratch / "rows", scratch / "rejects")
+        return stage.ratings(
+            source.read(spark, scratch), source, settings.data, None, scratch / "rows", scratch / "rejects"
+        )
 
     return staged
 
@@ -173,7 +175,7 @@ def test_bad_input_names_its_cause(read, content, message):
 )
 def test_words_in_the_data_are_no_header_or_separator(spark, tmp_path, content, kind, ids):
     (tmp_path / "items").write_text(content)
-    assert [row["item_id"] for row in Source.of(str(tmp_path / "items"), kind).read(spark).collect()] == ids
+    assert [row["item_id"] for row in Source.of(str(tmp_path / "items"), kind).read(spark, None).collect()] == ids
 
 
 def test_a_cut_off_gzip_and_broken_json_are_refused(read):
@@ -213,6 +215,6 @@ def test_a_movielens_folder_brings_its_catalogue(spark, tmp_path, files):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     ratings, movies = prepare.sources(config.build({"ratings": str(tmp_path)}))
-    found = clean.catalogue(movies.read(spark)).select("item_id", "title", "genres", "year", "problem").collect()
+    found = clean.catalogue(movies.read(spark, None)).select("item_id", "title", "genres", "year", "problem").collect()
     assert list(map(tuple, found)) == [("1", "Café, Le (1995)", "Action|Comedy", 1995, None)]
-    assert ratings.read(spark).head()["rating"] == "5"
+    assert ratings.read(spark, None).head()["rating"] == "5"

@@ -53,7 +53,7 @@ def test_top_n_is_exact_with_ties_masks_and_pruning(seed):
     assert (topn.of_scores(batch, np.arange(n_items), scores, n)[0] == expected).all()
 
     order = np.argsort(-items[:, 0], kind="stable").astype(np.int32)
-    by_order = topn.of_order(batch, order[allowed[order]], items[:, 0].copy(), n)[0]
+    by_order = topn.of_order(batch, order[allowed[order]], n)
     assert (by_order == brute_force(np.tile(items[:, 0], (n_users, 1)), seen, allowed, n)).all()
 
 

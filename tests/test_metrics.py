@@ -30,6 +30,14 @@ def test_intervals_hold_the_truth_about_95_times_in_100():
     assert 0.93 < np.mean([low <= 0.3 <= high for _, low, high in found]) < 0.97
 
 
+def ranker_and_als(gain):
+    base, wobble = np.full(100, 0.3), np.resize([0.1, -0.1], 100)  # a standard error of 0.01
+    return {
+        name: Result({("ndcg", 10): Ratio(top, np.ones(100))})
+        for name, top in (("ranker", base + wobble + gain), ("als", base))
+    }
+
+
 @pytest.mark.parametrize(
     ("gain", "values", "published", "champion"),
     [
@@ -38,12 +46,26 @@ def test_intervals_hold_the_truth_about_95_times_in_100():
         (0.01, {"train.switch_margin": 2}, "als", "als"),
         (0.05, {"train.switch_margin": 2}, "als", "ranker"),
         (0.05, {"champion": "als"}, None, "als"),
+        (0.001, {"train.switch_margin": 2}, "ranker", "ranker"),
+        (-0.001, {"train.switch_margin": 2}, "ranker", "ranker"),
+        (-0.05, {"train.switch_margin": 2}, "ranker", "als"),
     ],
 )
 def test_the_champion_must_earn_its_complexity(gain, values, published, champion):
-    base, wobble = np.full(100, 0.3), np.resize([0.1, -0.1], 100)  # a standard error of 0.01
-    results = {
-        name: Result({("ndcg", 10): Ratio(top, np.ones(100))})
-        for name, top in (("ranker", base + wobble + gain), ("als", base))
-    }
-    assert choose(results, config.build(values), published)[0] == champion
+    assert choose(ranker_and_als(gain), config.build(values), published)[0] == champion
+
+
+@pytest.mark.parametrize(
+    ("gain", "values", "champion"), [(-0.005, {}, "ranker"), (-0.02, {}, "als"), (0.001, {"train.noise": 0.5}, "als")]
+)
+def test_with_few_returning_users_the_ranker_stays_unless_it_is_clearly_behind(gain, values, champion):
+    assert choose(ranker_and_als(gain), config.build(values), None, few_users=True)[0] == champion
+
+
+def test_pooled_folds_count_each_user_once():
+    folds = [
+        Result({("ndcg", 10): Ratio(np.array(top), np.ones(2))}, users=np.array(users))
+        for top, users in (([0.1, 0.2], [3, 7]), ([0.4, 0.5], [7, 9]))
+    ]
+    pooled = Result.pooled(folds).ratio("ndcg")
+    assert (pooled.top.tolist(), pooled.bottom.tolist()) == (pytest.approx([0.1, 0.6, 0.5]), [1, 2, 1])

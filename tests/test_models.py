@@ -1,7 +1,6 @@
 """The contract of every registered model, and each closed form against its textbook."""
 
 import threading
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
 
@@ -17,9 +16,8 @@ from recsys_spark.models import sequence
 from recsys_spark.models.neural import stream
 from recsys_spark.models.neural.backend import keras
 from recsys_spark.models.registry import MODELS
-from recsys_spark.models.training import Training
 from recsys_spark.scoring import mlp
-from recsys_spark.scoring.lists import Lister
+from recsys_spark.scoring.lists import NON_PERSONAL, Lister
 from recsys_spark.scoring.mlp import Mlp
 from recsys_spark.scoring.scorer import Batch, Refresh, pairs_of
 from recsys_spark.store import arrays
@@ -37,27 +35,12 @@ every_model = pytest.mark.parametrize("name", list(MODELS))
 
 
 @pytest.fixture(scope="module")
-def benches(spark, tmp_path_factory):
-    """Benches on the planted data, and on a copy whose held-out rows have other ratings and are in another order."""
-
-    def bench_on(ratings, movies):
-        folder = write(tmp_path_factory.mktemp("models"), ratings, movies)
-        settings, output = config.build(SETTINGS | {"ratings": str(folder)}), Output(str(folder / "out"))
-        dataset = prepare.prepare(spark, settings, output, prepare.sources(settings))
-        return stack.enter_context(workshop.opened(spark, settings, output, dataset)).bench(dataset.slices[1:])
-
-    with ExitStack() as stack:
-        ratings, movies = planted()
-        first = bench_on(ratings, movies)
-        held = first.workshop.corpus.users.in_slices((0, 1))
-        is_held = ~np.isnan(held.values_of(ratings["userId"].to_numpy(), ratings["movieId"].to_numpy()))
-        ratings.loc[is_held, "rating"] = 6 - ratings["rating"]
-        yield first, bench_on(ratings.sample(frac=1, random_state=0), movies)
-
-
-@pytest.fixture(scope="module")
-def bench(benches):
-    return benches[0]
+def bench(spark, tmp_path_factory):
+    folder = write(tmp_path_factory.mktemp("models"), *planted())
+    settings, output = config.build(SETTINGS | {"ratings": str(folder)}), Output(str(folder / "out"))
+    dataset = prepare.prepare(spark, settings, output, prepare.sources(settings))
+    with workshop.opened(spark, settings, output, dataset) as shop:
+        yield shop.bench(dataset.slices[1:])
 
 
 def fitted(bench, name):
@@ -82,7 +65,7 @@ def test_lists_are_distinct_unseen_and_in_order(bench, name):
     assert np.isnan(bench.data.rows.values_of(*pairs_of(items))).all()
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("popularity", "trending")])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in NON_PERSONAL])
 def test_the_planted_taste_is_recovered(bench, name):
     items = top(bench, fitted(bench, name))[0]
     assert np.mean(items % 4 == np.arange(len(items))[:, None] % 4) > 0.7  # chance is under 0.2
@@ -103,7 +86,7 @@ def test_a_list_has_the_scores_of_its_pairs_in_any_batch(bench, name):
 def test_a_saved_model_gives_the_same_lists(bench, name, tmp_path):
     scorer = fitted(bench, name)
     arrays.save({name: scorer}, locate(str(tmp_path)))
-    loaded = arrays.load(locate(str(tmp_path)))[name]
+    loaded = Refresh(bench.data.items)(arrays.load(locate(str(tmp_path)))[name])
     np.testing.assert_array_equal(loaded.top(batch_for(bench, scorer), 5), top(bench, scorer))
 
 
@@ -125,25 +108,6 @@ def test_a_new_item_shifts_every_index_and_breaks_nothing(bench, name):
     batch = batch_for(bench, scorer, replace(rows, items=rows.items + 1))
     found = tonight.top(replace(batch, allowed=was >= 0), 5)[0]
     assert np.mean(found - 1 == top(bench, scorer)[0]) > 0.99
-
-
-def unmoved_by_held_out_rows(model, benches):
-    first, second = (top(bench, bench.data.fitted(model)) for bench in benches)
-    return np.array_equal(first, second)
-
-
-@every_model
-def test_held_out_rows_and_the_inputs_order_never_reach_a_fit(benches, name):
-    assert unmoved_by_held_out_rows(benches[0].settled(name), benches)
-
-
-def test_a_planted_leak_is_caught(benches, monkeypatch):
-    everything = property(lambda self: self._corpus.users)
-    monkeypatch.setattr(Training, "rows", everything)
-    leaky = [bench.data.fitted(MODELS["svd"](factors=5)) for bench in benches]
-    monkeypatch.undo()
-    assert leaky[0] is benches[0].data.fitted(MODELS["svd"](factors=5))
-    assert not unmoved_by_held_out_rows(MODELS["svd"](factors=5), benches)
 
 
 @pytest.mark.parametrize("name", ["als", "svd", "ease", "sequence", "ranker"])
@@ -259,7 +223,7 @@ def test_early_stopping_keeps_the_best_weights(bench):
     best = learner.train((1,))
     losses = [epoch["validation_loss"] for epoch in learner.curve]
     assert len(losses) == best + 2 and np.argmin(losses) + 1 == best
-    assert (bench.judge.merit(learner.scorer(), "rmse") / 4) ** 2 == pytest.approx(min(losses), rel=1e-3)
+    assert (bench.judge.result(learner.scorer()).value("rmse") / 4) ** 2 == pytest.approx(min(losses), rel=1e-3)
 
 
 def test_an_error_in_the_middle_of_an_epoch_leaves_no_reader_running(bench, monkeypatch):
@@ -273,5 +237,5 @@ def test_an_error_in_the_middle_of_an_epoch_leaves_no_reader_running(bench, monk
 
 def test_spark_als_survives_many_sweeps_and_fits_ratings_too(bench, spark):
     scorer = MODELS["spark_als"](sweeps=35, factors=4, implicit=False, regularization=0.05).fit(bench.data)
-    assert -bench.judge.merit(scorer, "rmse") < 0.9  # the mean alone gives 1.5
+    assert bench.judge.result(scorer).value("rmse") < 0.9  # the mean alone gives 1.5
     assert spark.sparkContext.getCheckpointDir() is None

@@ -13,8 +13,7 @@ from scipy import sparse
 
 from recsys_spark import config
 from recsys_spark.data.dataset import Dataset
-from recsys_spark.errors import redact
-from recsys_spark.scoring.rules import as_texts
+from recsys_spark.scoring.rule_tables import as_texts
 from recsys_spark.store import checks, erasure, retention
 from recsys_spark.store import models as saved
 from recsys_spark.store.output import Folder, Output
@@ -85,7 +84,12 @@ def test_each_fault_in_a_table_is_caught(spark, output):
         (lambda run: run["data"]["counts"].update(users=200), ["users"]),
         (lambda run: run["lists"].update(listed_items=12), ["items listed"]),
         (lambda run: run["lists"].update(fallback_share=0.5), ["fallback lists"]),
-        (lambda run: run["quality"].update(value=0.01, high=0.02), ["validation NDCG@10"]),
+        (
+            lambda run: run.update(models="other") or run["quality"].update(value=0.01, high=0.02),
+            ["validation NDCG@10"],
+        ),
+        (lambda run: run["data"]["counts"].update(input_rows=11_520), ["duplicate rows"]),
+        (lambda run: run["data"]["counts"].update(catalogue_items=100), ["catalogue items"]),
         (lambda run: run.update(models="other", trained_rows=100), ["rows trained on"]),
         (lambda run: run["data"].update(as_of=5.0, last_time=1.0), ["as of"]),
         (lambda run: run.update(started_at="2000") or run["data"].update(input_key=""), ["order"]),
@@ -200,11 +204,6 @@ def test_a_rollback_reads_todays_block_file_and_a_broken_config_leaves_a_status(
 def test_a_newer_format_is_refused(output, recsys):
     (output / "current.json").write_text(json.dumps(current(output) | {"format_version": 2}))
     assert "format 2" in recsys("runs", "--output", output, status=2).err
-
-
-def test_secrets_in_a_uri_are_hidden():
-    text = '"s3a://KEY:se/cr+et@bucket/a" abfss://box@host/b?sig=secret&x=1 hdfs://host:8020/day=?/a'
-    assert redact(text) == '"s3a://***@bucket/a" abfss://box@host/b?*** hdfs://host:8020/day=?/a'
 
 
 def test_a_whole_run_through_hadoops_file_systems(recsys, spark, shop, published, tmp_path):

@@ -40,3 +40,6 @@ def test_the_default_run_on_movietweetings(recsys, tmp_path):
     found, ndcg = table(tmp_path), figures(tmp_path, "ndcg")
     assert len(found) == 16_554 * 10 and found["item_id"].str.len().eq(7).all() and found["title"].notna().all()
     assert ndcg[found["source"].mode()[0]] > 1.5 * ndcg[["als", "ease"]].max()
+    assert {row["source"] for row in recsys("recommend", "--user", "new", "--output", tmp_path, "--json").json()} == {
+        "trending"
+    }

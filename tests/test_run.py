@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from planted import RATED_ITEMS, current, lists, manifest, planted, table, write
 
+from recsys_spark.store import models as saved
+from recsys_spark.store.output import Output
+
 COLUMNS = {
     "recommendations": "user_id rank item_id score source because_item_id title genres run_id generated_at",
     "model_recommendations": "model user_id rank item_id score source run_id",
@@ -77,10 +80,12 @@ def test_look_ups_agree_with_the_published_tables(published, recsys):
     for model, rows in by_model.groupby("model"):
         assert items("--user", 17, "--model", model)[0] == lists(rows)["17"]
     stranger, note = items("--user", "nobody")
-    assert stranger == table(published, "popular_items").sort_values("rank")["item_id"].tolist() and "unknown" in note
+    assert len(stranger) == 10 and "unknown" in note
+    popular = table(published, "popular_items").sort_values("rank")["item_id"].tolist()
+    assert items("--user", "nobody", "--model", "popularity")[0] == popular
     assert {int(item) % 4 for item in items("--liked", "1,5,9", "-n", 3)[0]} == {1}
     drama, note = items("--profile", "drama=5,Horror=1")
-    assert {int(item) % 4 for item in drama} == {2} and "popularity within Drama" in note
+    assert {int(item) % 4 for item in drama} == {2} and " within Drama" in note
     history = recsys("history", "--user", 17, "--output", published, "--json").json()
     own = RATINGS[RATINGS["userId"] == 17].sort_values("timestamp", ascending=False)
     assert [(int(row["item_id"]), row["rating"]) for row in history] == list(
@@ -125,7 +130,7 @@ def test_tonights_users_and_items_count_without_a_refit(output, recsys, tmp_path
     assert frame["user_id"].dtype == np.int64 and frame["title"].isna().all()
     assert int(before["0"][0]) not in lists(frame)[0] and lists(frame)[2] == list(map(int, before["2"]))
     assert {item % 4 for item in lists(frame)[500][:5]} == {3}
-    assert set(frame["source"][frame["user_id"] == 501]) == {"popularity"}
+    assert set(frame["source"][frame["user_id"] == 501]) == {saved.newest_accepted(Output(str(output))).fallback}
     sources = by_model[by_model["model"] == "ncf"].groupby("user_id")["source"].first()
     assert sources[2] == "ncf" and sources[500] not in ("ncf", "popularity")
     live = table(output, "metrics").query("split == 'live' and metric == 'ndcg' and k == 10")

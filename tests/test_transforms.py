@@ -134,7 +134,10 @@ def test_time_holds_out_the_last_tenth(spark):
     cuts = split.time_cuts(pieces, 10, 101)
     found = sliced(events, partial(split.by_time, cuts=cuts)).toPandas()
     assert sorted(found["timestamp"][found["slice"] == 0]) == list(range(91, 101))
-    assert split.returning_users(pieces, cuts, Scale.of("ratings", 1, 5)) == 2  # at times 88 and 89
+    assert split.returning_users(pieces, cuts, Scale.of("ratings", 1, 5)) == (
+        2,
+        [0] * 4,
+    )  # at times 88 and 89, seconds later
 
 
 def test_sampling_keeps_the_active(rows):

@@ -7,22 +7,26 @@ from typing import Any
 from recsys_spark import config
 from recsys_spark.errors import InputError
 from recsys_spark.store import publish
+from recsys_spark.store import rollback as earlier
 from recsys_spark.store.output import Output
-from recsys_spark.terminal import print_table
+from recsys_spark.terminal import log, print_table
 
 _PREFACE = """# Settings
 
 Set any of these with `--set name=value`, or in a TOML file given to `--config`, where `als.factors` is `factors` under
 `[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate a list, and nothing after the
-`=` unsets a value. "Searched" marks a setting that training chooses on validation rows unless you set it.
-`recsys settings` prints this page."""
+`=` unsets a value. `rules.block` and `plugins` add to the file's lists. Given twice, `models`, `plugins`,
+`rules.allow` and `rules.block` add up, and any other setting or option is refused. "Searched" marks a setting that
+training chooses on validation rows unless you set it. `recsys settings` prints this page."""
 
 
 def runs(args: Namespace, values: dict[str, Any]) -> None:
     output = Output(config.build(values).output)
     if not output.root.exists():
         raise InputError(f"{output.root}: no such folder; pass --output DIR")
-    current = output.current()
+    current = output.current_if_readable()
+    if current is None and (output.root / "current.json").exists():
+        log.warning("current.json is damaged: publish one of these runs with `recsys rollback RUN_ID`")
     rows = [
         {
             "run_id": run.id,
@@ -45,16 +49,7 @@ def runs(args: Namespace, values: dict[str, Any]) -> None:
 
 def rollback(args: Namespace, values: dict[str, Any]) -> None:
     built = config.build(values)
-    output, blocked = Output(built.output), built.rules.block
-    if built.rules.block_file:
-        from recsys_spark import session
-        from recsys_spark.data import layout, read, stage
-        from recsys_spark.scoring.rules import as_texts
-
-        source = read.Source.of(built.rules.block_file, layout.ITEM_LIST, encoding=built.data.encoding)
-        with session.running() as spark, output.scratch() as scratch:
-            blocked += tuple(as_texts(stage.id_table(spark, source, scratch / "block")))
-    run = publish.rollback(output, args.run_id, blocked, built.store.catalog_schema)
+    run = earlier.rollback(Output(built.output), args.run_id, built)
     print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
 
 

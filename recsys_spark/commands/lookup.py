@@ -3,18 +3,23 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Container
 from typing import Any
 
 from recsys_spark import config
 from recsys_spark.errors import InputError
 from recsys_spark.lookups import Answer, Lookups
+from recsys_spark.scoring.rules import ITEM_RULES
 from recsys_spark.store.output import Output
 from recsys_spark.terminal import plain, print_table
 
 
-def _open(args: Namespace, values: dict[str, Any]) -> tuple[Lookups, int]:
+def _open(args: Namespace, values: dict[str, Any], obeyed_rules: Container[str]) -> tuple[Lookups, int]:
     settings = config.build(values)
-    return Lookups(Output(settings.output), getattr(args, "model", None)), settings.top_n
+    lookups = Lookups(Output(settings.output), settings, getattr(args, "model", None))
+    if note := lookups.note_on_rules(obeyed_rules):
+        print(note, file=sys.stderr)
+    return lookups, settings.top_n
 
 
 def _show(answer: Answer, as_json: bool) -> None:
@@ -33,7 +38,7 @@ def _show(answer: Answer, as_json: bool) -> None:
 def recommend(args: Namespace, values: dict[str, Any]) -> None:
     if sum(each is not None for each in (args.user, args.liked, args.profile)) != 1:
         raise InputError("pass one of --user ID, --liked ID,ID or --profile Genre=5,Genre=1")
-    lookups, n = _open(args, values)
+    lookups, n = _open(args, values, config.Rules.model_fields)
     if args.user is not None:
         answer = lookups.for_user(args.user, n)
     elif args.liked is not None:
@@ -50,12 +55,12 @@ def recommend(args: Namespace, values: dict[str, Any]) -> None:
 
 
 def similar(args: Namespace, values: dict[str, Any]) -> None:
-    lookups, n = _open(args, values)
+    lookups, n = _open(args, values, set(ITEM_RULES) - {"exclude_file"})
     _show(lookups.similar(args.item, n), args.json)
 
 
 def history(args: Namespace, values: dict[str, Any]) -> None:
     if args.user is None:
         raise InputError("pass --user ID")
-    lookups, n = _open(args, values)
+    lookups, n = _open(args, values, ())
     _show(lookups.history(args.user, n if args.top_n else None), args.json)

@@ -13,15 +13,17 @@ from pyspark.sql import SparkSession
 from recsys_spark import config, pipeline, schema, session
 from recsys_spark.config import Settings
 from recsys_spark.data import prepare, stage
-from recsys_spark.data.dataset import Dataset, with_id
+from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.layout import PAIRS
 from recsys_spark.data.prepare import Inputs
 from recsys_spark.data.read import Source
 from recsys_spark.errors import InputError, NotPublished, redact
+from recsys_spark.evaluation import baselines
 from recsys_spark.report.tables import comparison
 from recsys_spark.scoring.night import Night
-from recsys_spark.store import erasure, status
+from recsys_spark.store import erasure, results, status
 from recsys_spark.store import models as saved
+from recsys_spark.store.erasure_request import users_to_erase
 from recsys_spark.store.models import Models
 from recsys_spark.store.output import Folder, Output
 from recsys_spark.store.storage import locate
@@ -55,6 +57,8 @@ def train(args: Namespace, values: dict[str, Any]) -> None:
     with _attempt(args, values) as (job, _):
         models = pipeline.train(*job)
     _print_comparison(models)
+    if beaten := baselines.ahead_of(models.champion, models.manifest["metrics"]):
+        print(beaten)
     print(f"Saved in {models.place}\nNext: recsys score, with the same input and output")
 
 
@@ -71,16 +75,16 @@ def score(args: Namespace, values: dict[str, Any]) -> None:
 
 
 def erase(args: Namespace, values: dict[str, Any]) -> None:
-    if not args.user:
-        raise InputError("name the users to erase: --user ID or --user ID,ID")
-    with _attempt(args, values | {"score.users_file": None}) as (job, record):
-        users, published = [user.strip() for user in args.user.split(",")], job[2].current()
-        for user in users if published else ():
-            known = job[2].root / "datasets" / published.manifest["dataset"] / "user_ids"  # type: ignore[union-attr]
-            if not len(known.read_table(filters=with_id(schema.USER_ID, user))):
-                log.warning('the published run has no user "%s"; is the ID written as in the input?', user)
-        erasure.record(job[2], users)
-        _conclude(pipeline.run(*job), job[1], record)
+    with session.if_submitted():
+        if not (named := Output(config.build(values).output)).ours("datasets"):
+            raise InputError(f"{named.root} holds no data to erase from; pass the --output of your nightly run")
+        with _attempt(args, values | {"score.users_file": None}) as (job, record):
+            spark, settings, output, inputs = job
+            erasure.record(output, users_to_erase(spark, output, inputs[0], args.user, settings.force))
+            finished = pipeline.run(*job)
+            if finished.manifest["verdict"] == "refused":
+                log.warning("the erasure is recorded, but the stored tables hold these users until a run is published")
+            _conclude(finished, settings, record)
     print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
 
 
@@ -93,17 +97,19 @@ def predict(args: Namespace, values: dict[str, Any]) -> None:
             Source.of(args.pairs, PAIRS, None, settings.data.encoding),
         )
         inputs = prepare.sources(settings) if settings.ratings else None
-        if target.is_folder() or any(target in each.files for each in (pairs, *(inputs or ())) if each):
-            raise InputError(f"--to {target} is a folder or one of the inputs; name another file")
+        read = [place for each in (pairs, *(inputs or ())) if each for place in each.places]
+        results.require_writable(target, results.holds_predictions, output.root, read)
         with session.running() as spark, output.scratch() as scratch:
+            output.require_reachable(spark)
             if inputs:
                 dataset = prepare.prepare(spark, settings, output, inputs, split_it=False)
             else:
                 dataset = Dataset(output.open("datasets", models.manifest["dataset"]))
-            night = Night(spark, settings, dataset, models, scratch)
+            night = Night(spark, settings, dataset, models, scratch, erasure.erased(output))
             table = night.predictions(stage.id_table(spark, pairs, scratch / "pairs"), args.model)
             ordered = table.repartition(1).sortWithinPartitions("row")
-            ordered.select(schema.USER_ID, schema.ITEM_ID, schema.PREDICTION).write.parquet((scratch / "done").uri)
+            marked = ordered[schema.PREDICTION].alias(schema.PREDICTION, metadata={"comment": results.PREDICTIONS_MARK})
+            ordered.select(schema.USER_ID, schema.ITEM_ID, marked).write.parquet((scratch / "done").uri)
             with (scratch / "done").files()[0].open() as part, target.replacing() as draft:
                 with open(draft, "wb") as file:
                     shutil.copyfileobj(part, file)
@@ -117,6 +123,7 @@ def _print_comparison(models: Models) -> None:
         title = f"On the test rows of the `{manifest['data']['split']}` split:"
         print_table(*comparison(manifest["metrics"], "test"), title=title)
     print(f"Champion: {models.champion} ({manifest['champion_reason']})")
+    print(f"New users get: {models.fallback}")
 
 
 def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> None:
@@ -133,6 +140,8 @@ def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> N
     print(
         f"Published {lists}" if manifest["verdict"] == "passed" else f"Wrote {lists} for the given users; not published"
     )
+    if manifest["beaten"]:
+        print(manifest["beaten"])
     if failed:
         print(f"--force overrode:{failed}")
     print(f"  tables  {finished.place}\n  report  {finished.place / 'report.html'}")

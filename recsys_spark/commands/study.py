@@ -19,15 +19,21 @@ from recsys_spark.errors import InputError, redact
 from recsys_spark.evaluation import crossval, tuning, workshop
 from recsys_spark.report import page, sections
 from recsys_spark.report.tables import comparison
+from recsys_spark.store import results
 from recsys_spark.store.output import Folder, Output
 from recsys_spark.store.storage import Location, locate
 from recsys_spark.terminal import print_table
 
 
 @contextmanager
-def _study(settings: Settings, split_it: bool = True) -> Iterator[tuple[SparkSession, Output, Dataset, Location]]:
+def _study(
+    settings: Settings, split_it: bool = True, result: str | None = None
+) -> Iterator[tuple[SparkSession, Output, Dataset, Location]]:
     with session.if_submitted():
         inputs, output = prepare.sources(settings), Output(settings.output)
+        if result:
+            read = [place for each in inputs if each for place in each.places]
+            results.require_writable(locate(result), results.holds_tuning, output.root, read)
         with session.running() as spark:
             dataset = prepare.prepare(spark, settings, output, inputs, split_it)
             with output.attempt("reports") as place:
@@ -54,7 +60,7 @@ def evaluate(args: Namespace, values: dict[str, Any]) -> None:
     settings = crossval.split_for(config.build(values), args.folds, args.sampled)
     with _study(settings) as (spark, output, dataset, place):
         names = workshop.model_names(settings, dataset)
-        with workshop.opened(spark, settings, output, dataset, len(dataset.slices)) as shop:
+        with workshop.opened(spark, settings, output, dataset, every_slice=True) as shop:
             rows = crossval.sampled(shop, names) if args.sampled else crossval.cross_validate(shop, names, args.folds)
         if not rows:
             raise InputError("the split leaves no rows to judge by; try --split random")
@@ -75,12 +81,12 @@ def tune(args: Namespace, values: dict[str, Any]) -> None:
     settings = config.build(values)
     if not settings.models or args.trials < 1:
         raise InputError("name the models to tune, as in --models als,svd, and give --trials of 1 or more")
-    grid = {key: text.split(",") for key, text in config.assignments(args.grid, "--grid").items()}
+    grid = {key: text.split(",") for key, text in config.assignments(args.grid, "--grid", None).items()}
     for key, options in grid.items():  # a wrong name or value is refused before any work
         for name in [key.partition(".")[0]] if "." in key else settings.models:
             for option in options:
                 config.build({f"{name}.{key.rpartition('.')[2]}": option})
-    with _study(settings) as (spark, output, dataset, place):
+    with _study(settings, result=args.to) as (spark, output, dataset, place):
         names, trials = workshop.model_names(settings, dataset), []
         with workshop.opened(spark, settings, output, dataset) as shop:
             tuner = tuning.Tuner(spark, shop.bench(dataset.slices[1:]))
@@ -109,7 +115,7 @@ def tune(args: Namespace, values: dict[str, Any]) -> None:
             )
         )
         for file in (place / "best.toml", *([locate(args.to)] if args.to else [])):
-            file.write_text(text)
+            file.write_text(results.TUNING_MARK + text)
         section = sections.tuning(trials, best)
         print_table(section.tables[0].header, section.tables[0].rows, title="On the validation rows:")
         (place / "report.html").write_text(page.render("Tuning", [section]))

@@ -82,24 +82,46 @@ def _number(raw: DataFrame, name: str) -> Column:
     return F.nanvl(number, F.lit(None))
 
 
+def _as_utc(time: Column) -> Column:
+    """The Unix time of a timestamp that has no zone. A cast would take it to be in the session's."""
+    seconds = F.date_part(F.lit("SECOND"), time).cast("double")
+    return F.unix_date(time.cast("date")) * 86_400.0 + F.hour(time) * 3600 + F.minute(time) * 60 + seconds
+
+
+def _with_zone(iso: Column) -> Column:
+    """An ISO date or time, made whole and marked as UTC unless it names a zone."""
+    endings = {r"^\d{4}-\d\d?$": "-01 00:00:00Z", r"^[\d-]+$": " 00:00:00Z", r"[ T]\d\d?$": ":00:00Z"}
+    endings |= {r"[ T]\d\d?:\d\d?$": ":00Z", r"[ T]\d\d?:\d\d?:[\d.]+$": "Z"}
+    return F.concat(iso, F.coalesce(*(F.when(iso.rlike(form), end) for form, end in endings.items()), F.lit("")))
+
+
+def _parsed(text: Column, pattern: str) -> Column:
+    """The Unix time of text in a date pattern. It is UTC unless the pattern has a zone."""
+    if not re.search("[VzOXxZ]", re.sub("'[^']*'", "", pattern)):
+        text, pattern = F.concat(text, F.lit(" Z")), f"{pattern} X"
+    return F.try_to_timestamp(text, F.lit(pattern)).cast("double")
+
+
 def _seconds(raw: DataFrame, pattern: str | None) -> Column:
     kind = raw.schema[TIMESTAMP].dataType
-    if isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType):
-        return F.col(TIMESTAMP).cast("timestamp").cast("double")
+    if isinstance(kind, T.TimestampType):
+        return F.col(TIMESTAMP).cast("double")
+    if isinstance(kind, T.TimestampNTZType | T.DateType):
+        return _as_utc(F.col(TIMESTAMP).cast("timestamp_ntz"))
     text = F.col(TIMESTAMP).cast("string")
     if pattern == "spreadsheet":
         return (_number(raw, TIMESTAMP) - UNIX_EPOCH_DAY) * 86_400
     if pattern and pattern != "unix":
-        return F.try_to_timestamp(text, F.lit(pattern)).cast("double")
+        return _parsed(text, pattern)
     number = _number(raw, TIMESTAMP)
     # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so a number's size gives its unit.
     unit = F.when(number < 1e11, 1.0).when(number < 1e14, 1e3).when(number < 1e17, 1e6).when(number < 1e20, 1e9)
     compact = F.when((number.between(19e6, 21e6) | number.between(19e12, 21e12)) & text.rlike(_DATE_AS_NUMBER), text)
     iso = F.when(text.rlike(r"^\d{4}[-/]"), F.translate(text, "/", "-"))
+    if raw.sparkSession.conf.get("spark.sql.session.timeZone") != "UTC":
+        iso = _with_zone(iso)
     return F.coalesce(
-        F.try_to_timestamp(F.rpad(compact, 14, "0"), F.lit("yyyyMMddHHmmss")).cast("double"),
-        number / unit,
-        F.try_to_timestamp(iso).cast("double"),
+        _parsed(F.rpad(compact, 14, "0"), "yyyyMMddHHmmss"), number / unit, F.try_to_timestamp(iso).cast("double")
     )
 
 

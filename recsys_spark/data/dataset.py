@@ -24,6 +24,8 @@ class Dataset:
         self.scale = Scale(**self.manifest["scale"])
         self.counts: dict[str, int] = self.manifest["counts"]
         self.split: str = self.manifest["split"]
+        self.validation_folds: int = self.manifest.get("validation_folds", 1)
+        self.later_visits: bool = self.manifest.get("later_visits", False)
         self.timed: bool = self.manifest["last_time"] is not None
         self.slices = tuple(range(len(self.manifest["slice_ends"])))
 
@@ -33,6 +35,14 @@ class Dataset:
     @cached_property
     def catalogue(self) -> pa.Table:
         return items_in_order(self.place, schema.TITLE, schema.GENRES, schema.YEAR)
+
+    @cached_property
+    def in_catalogue(self) -> np.ndarray:
+        """bool [items]; all true without a catalogue."""
+        table = items_in_order(self.place, schema.IN_CATALOGUE)
+        if schema.IN_CATALOGUE not in table.column_names:
+            return np.ones(len(table), bool)
+        return table[schema.IN_CATALOGUE].is_valid().to_numpy()
 
     @cached_property
     def content(self) -> Content:

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from numba import njit
 from pyspark.sql import SparkSession
 
 from recsys_spark.data.histories import offsets
 from recsys_spark.errors import InputError
+from recsys_spark.jit import kernel
 from recsys_spark.store.storage import Location
 
 SHAPES = {  # users, items, ratings
@@ -127,7 +127,7 @@ def _long_tailed(random: np.random.Generator, users: int, total: int, most: int)
     return counts
 
 
-@njit(cache=True)
+@kernel()
 def _picks(
     random: np.random.Generator, counts: np.ndarray, appeal: np.ndarray, members: np.ndarray, edges: np.ndarray,
     cumulative: np.ndarray, released: np.ndarray,

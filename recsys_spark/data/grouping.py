@@ -12,7 +12,7 @@ from recsys_spark import tasks
 from recsys_spark.data.histories import COLUMNS, Histories, as_lists, from_pair_keys, offsets, pair_keys
 from recsys_spark.data.packing import item_keys, unpacked
 from recsys_spark.errors import InputError
-from recsys_spark.schema import EVENTS, USER_ID, USER_IDX
+from recsys_spark.schema import DISTINCT_EVENTS, EVENTS, INPUT_EVENTS, USER_ID, USER_IDX
 
 Splitter = Callable[[Histories], np.ndarray]  # gives each row's slice
 _LISTS = dict(zip(COLUMNS[1:], ("int", "float", "double", "tinyint"), strict=True))
@@ -35,10 +35,18 @@ def one_row_a_pair(events: Histories, rated: bool) -> Histories:
     return Histories(events.user_idx, *from_pair_keys(pairs, len(events)), values, times, events.slices[: len(pairs)])
 
 
+def distinct_events(events: Histories, pairs: Histories) -> np.ndarray:
+    """Each user's number of events, counting copies with the same item, time and value once."""
+    if len(pairs.items) == len(events.items):
+        return events.counts
+    columns = {"pair": pair_keys(events.owners(), events.items), "time": events.times, "value": events.values}
+    return events.sums(~pd.DataFrame(columns).duplicated().to_numpy()).astype(np.int64)
+
+
 def histories(
     pieces: DataFrame, users: DataFrame, item_ids: pa.ChunkedArray, rated: bool, splitter: Splitter, partitions: int
 ) -> DataFrame:
-    """`user_idx, user_id` and four parallel lists. `users` is the ID map, and `item_ids[i]` the ID of item i."""
+    """`user_idx, user_id`, four parallel lists and two counts. `users` is the ID map, and `item_ids[i]` item i's ID."""
     keys = pd.Index(item_keys(item_ids))
     if not keys.is_unique:  # about one catalogue in a million, at the largest size allowed
         clashing = ", ".join(map(str, item_ids.filter(keys.duplicated(False)).to_pylist()))
@@ -46,14 +54,18 @@ def histories(
 
     def work(keys: pd.Index, rows: pa.RecordBatch) -> Iterator[dict]:
         starts, events = unpacked(rows[EVENTS].flatten())
-        indptr, items = starts[offsets(rows[EVENTS].value_lengths().to_numpy())], keys.get_indexer(events["key"])
+        indptr = starts[offsets(rows[EVENTS].value_lengths().to_numpy())].astype(np.int64)
+        items = keys.get_indexer(events["key"])
         assert items.min() >= 0
         columns = items, events["value"], events["time"], np.zeros(len(items), np.int8)
-        found = one_row_a_pair(Histories(rows[USER_IDX].to_numpy(), indptr, *columns), rated)
+        raw = Histories(rows[USER_IDX].to_numpy(), indptr, *columns)
+        found = one_row_a_pair(raw, rated)
         lists = as_lists(found.indptr, found.items, found.values, found.times, splitter(found).astype(np.int8))
-        yield {USER_IDX: rows[USER_IDX], USER_ID: rows[USER_ID]} | dict(zip(_LISTS, lists, strict=True))
+        counts = {INPUT_EVENTS: raw.counts, DISTINCT_EVENTS: distinct_events(raw, found)}
+        yield {USER_IDX: rows[USER_IDX], USER_ID: rows[USER_ID]} | dict(zip(_LISTS, lists, strict=True)) | counts
 
     grouped = pieces.repartition(partitions, USER_ID).groupBy(USER_ID).agg(F.collect_list(EVENTS).alias(EVENTS))
     rows = grouped.join(users.repartition(partitions, USER_ID).hint("shuffle_hash"), USER_ID)
     lists = (f"{name} array<{kind}>" for name, kind in _LISTS.items())
-    return tasks.mapped(rows, keys, work, ", ".join([f"{USER_IDX} int", tasks.declared(rows, USER_ID), *lists]), 1024)
+    made = [f"{USER_IDX} int", tasks.declared(rows, USER_ID), *lists, f"{INPUT_EVENTS} long", f"{DISTINCT_EVENTS} long"]
+    return tasks.mapped(rows, keys, work, ", ".join(made), 1024)

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 from scipy import sparse
 
 from recsys_spark import schema
+from recsys_spark.jit import kernel
 from recsys_spark.threads import over_rows
 
 COLUMNS = [schema.USER_IDX, schema.ITEMS, schema.VALUES, schema.TIMES, schema.SLICES]
@@ -74,11 +74,13 @@ class Histories:
 
     def sums(self, per_row: np.ndarray) -> np.ndarray:
         """Each user's total."""
-        totals = np.zeros(len(self))
-        filled = self.counts > 0
+        return self._by_user(np.add, per_row, 0.0)
+
+    def _by_user(self, how: np.ufunc, per_row: np.ndarray, empty: float) -> np.ndarray:
+        out, filled = np.full(len(self), empty), self.counts > 0
         if filled.any():
-            totals[filled] = np.add.reduceat(per_row, self.indptr[:-1][filled], dtype=np.float64)
-        return totals
+            out[filled] = how.reduceat(per_row, self.indptr[:-1][filled], dtype=np.float64)
+        return out
 
     def _with(self, user_idx: np.ndarray, indptr: np.ndarray, rows: np.ndarray) -> "Histories":
         return Histories(user_idx, indptr, self.items[rows], self.values[rows], self.times[rows], self.slices[rows])
@@ -87,8 +89,12 @@ class Histories:
         """The same users with only some of their rows."""
         return self if keep.all() else self._with(self.user_idx, offsets(self.sums(keep)), keep)
 
+    def within(self, slices: tuple[int, ...]) -> np.ndarray:
+        """Whether each row is in one of these slices."""
+        return np.isin(np.arange(128), slices)[self.slices]
+
     def in_slices(self, slices: tuple[int, ...]) -> "Histories":
-        return self.where(np.isin(np.arange(128), slices)[self.slices])
+        return self.where(self.within(slices))
 
     def take(self, users: np.ndarray) -> "Histories":
         """Some of the users with all of their rows."""
@@ -119,11 +125,11 @@ class Histories:
     @cached_property
     def last_time(self) -> np.ndarray:
         """NaN for a user with no rows."""
-        out = np.full(len(self), np.nan)
-        filled = self.counts > 0
-        if filled.any():
-            out[filled] = np.maximum.reduceat(self.times, self.indptr[:-1][filled])
-        return out
+        return self._by_user(np.maximum, self.times, np.nan)
+
+    @cached_property
+    def first_time(self) -> np.ndarray:
+        return self._by_user(np.minimum, self.times, np.nan)
 
 
 _KINDS = np.float32, np.float64, np.int8
@@ -136,7 +142,7 @@ def take_rows(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     return taken, np.repeat(indptr[rows] - taken[:-1], counts) + np.arange(taken[-1])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _recency(first: int, last: int, indptr: np.ndarray, times: np.ndarray, out: np.ndarray) -> None:
     for user in range(first, last):
         order = np.argsort(-times[indptr[user] : indptr[user + 1]], kind="mergesort") + indptr[user]

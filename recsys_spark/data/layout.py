@@ -4,9 +4,9 @@ import csv
 import gzip
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -211,6 +211,11 @@ def _reads_as_header(first: tuple[str, ...], rest: list[tuple[str, ...]]) -> boo
 
 def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Location) -> tuple[str, ...]:
     """With no header, MovieLens's order is taken, provided that the values bear it out."""
+    if width > len(kind.roles) == 1:
+        raise InputError(
+            f"{file.name} has no header, and {width} fields on a line. "
+            f"Put one ID on each line, or add a header that names the {kind.roles[0]} column"
+        )
     if kind is not RATINGS:
         return (*kind.roles[:3], *["_"] * width)[:width]
     times = [sum(len(row) > at and looks_like_time(row[at]) for row in rows) > len(rows) / 2 for at in range(2, width)]
@@ -218,6 +223,21 @@ def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Loca
     if width < 2 or rest not in ((), (schema.RATING,), (schema.TIMESTAMP,), (schema.RATING, schema.TIMESTAMP)):
         raise InputError(f"{file.name} has no header, and its {width} column(s) cannot be told apart{_advice(kind)}")
     return schema.USER_ID, schema.ITEM_ID, *rest
+
+
+def refuse_cut_off(file: Location, layout: Layout) -> None:
+    """A file that stops in the middle of a row was not copied whole."""
+    (last,) = deque(lines(file, layout.encoding), 1)
+    if last.endswith(("\n", "\r")) or not last.strip():
+        return
+    with suppress(csv.Error):
+        ((line, row),) = deque(records(lines(file, layout.encoding), layout.delimiter), 1)
+        empty_last_fields = len(last.rstrip()) - len(last.rstrip().rstrip(layout.delimiter))
+        if len(row) + empty_last_fields < len(layout.names):
+            raise InputError(
+                f"{file.name} is cut off: it ends inside line {line}, after {len(row)} of {len(layout.names)} fields. "
+                "If that row is whole, end it with a line break"
+            )
 
 
 def line_of(file: Location, layout: Layout, fields: Sequence[str]) -> int | None:

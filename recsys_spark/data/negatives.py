@@ -1,10 +1,11 @@
 """Drawing items that a user has not seen."""
 
 import numpy as np
-from numba import njit
+
+from recsys_spark.jit import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def unseen(indptr: np.ndarray, seen: np.ndarray, users: np.ndarray, n_items: int, draws: np.ndarray) -> np.ndarray:
     """Turn [len(users), k] uniform draws into unseen items, all equally likely; -1 for a user who has seen all.
 

@@ -10,6 +10,12 @@ from recsys_spark.data.scale import Scale
 from recsys_spark.schema import ITEM_IDX, RATING, SLICE, TIMESTAMP
 
 
+def slice_ends(rows: DataFrame, parts: int, first_time: float | None) -> list[float]:
+    """The last time in each slice. With one end for all, a held-out event would set the training rows' "now"."""
+    ends = {} if first_time is None else {row[0]: row[1] for row in rows.groupBy(SLICE).max(TIMESTAMP).collect()}
+    return [ends.get(at, first_time or 0.0) for at in range(parts)]
+
+
 def item_totals(rows: DataFrame, scale: Scale, ends: list[float]) -> DataFrame:
     """What `Items.over` adds up. A row of slice s is decayed to the time `ends[s]`."""
     age = F.array(*map(F.lit, ends))[F.col(SLICE).cast("int")] - F.col(TIMESTAMP)

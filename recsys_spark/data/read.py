@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import re
+import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,12 +13,13 @@ from functools import reduce
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
 from recsys_spark.data import layout, movielens
-from recsys_spark.data.layout import Kind, Layout
+from recsys_spark.data.files import find, is_hidden
+from recsys_spark.data.layout import CATALOGUE, Kind, Layout
 from recsys_spark.errors import InputError, innermost, redact
 from recsys_spark.store.storage import Location, locate
 
@@ -53,11 +55,7 @@ class Source:
             return cls(given, kind, columns)
         place = locate(given)
         place = movielens.member(place, kind) or place
-        matches = [place] if place.exists() else place.matches()
-        files = [file for match in matches for file in match.files()]
-        if not files:
-            raise InputError(f"{redact(given)}: " + ("the folder is empty" if matches else "no such file or folder"))
-        root = place if place.is_folder() else None
+        files, root = find(place), place if place.is_folder() else None
         return cls(files[0].name if len(files) == 1 else redact(given), kind, columns, encoding, files, root)
 
     def fingerprint(self) -> str:
@@ -66,8 +64,10 @@ class Source:
         parts = [file.fingerprint() + (file.path[start:] if start else "") for file in self.files]
         return hashlib.sha256(" ".join(parts or [uuid.uuid4().hex]).encode()).hexdigest()
 
-    def size(self) -> int:
-        return sum(file.size() for file in self.files)
+    @property
+    def places(self) -> list[Location]:
+        """The folder that is read whole, or else the files."""
+        return [self.root] if self.root else self.files
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -80,18 +80,24 @@ class Source:
                 raise
             raise InputError(f"cannot read {self.name}: {innermost(error)}") from None
 
-    def read(self, spark: SparkSession) -> DataFrame:
+    def read(self, spark: SparkSession, scratch: Location) -> DataFrame:
+        """`scratch` is a folder that executors can reach, for copies of the files that Spark would pass over."""
         with self.blamed():
             if not self.files:
                 return self._named(self.frame or spark.table(self.name.removeprefix("table:")), F.lit(self.name))
-            paths = [file.pattern for file in self.files]
-            reader = spark.read.option("basePath", self.root.uri) if self.root else spark.read
+            uris = {
+                file: (_copied(file, scratch / str(at)) if is_hidden(file.name) else file).uri
+                for at, file in enumerate(self.files)
+            }
+            paths, reader = list(uris.values()), _reader(spark)
+            if self.root:
+                reader = reader.option("basePath", self.root.uri)
             if _is_parquet(self.files[0]):
                 return self._named(reader.option("mergeSchema", len(paths) > 1).parquet(*paths), F.input_file_name())
             if self.files[0].name.removesuffix(".gz").lower().endswith((".json", ".jsonl", ".ndjson")):
                 table = reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord="_broken")
                 return self._named(table, F.input_file_name())
-            return self._text(spark)
+            return self._text(spark, uris)
 
     def _named(self, table: DataFrame, file: Column) -> DataFrame:
         problem = F.lit(None).cast("string")
@@ -105,18 +111,20 @@ class Source:
         roles = [column for column, name in zip(columns, names, strict=True) if name in self.kind.roles]
         return _select(table, columns, names, file, roles, problem)
 
-    def _text(self, spark: SparkSession) -> DataFrame:
-        groups: dict[Layout, list[Location]] = defaultdict(list)
+    def _text(self, spark: SparkSession, uris: dict[Location, str]) -> DataFrame:
+        groups: dict[Layout, list[str]] = defaultdict(list)
         for file in self.files:
             found = movielens.layout_of(file, self.encoding) if self.columns is None else None
             if found := found or layout.sniff(file, self.kind, self.columns, self.encoding or "utf-8"):
                 self.layouts[file] = found
-                groups[found].append(file)
+                groups[found].append(uris[file])
+                if self.kind is CATALOGUE:
+                    layout.refuse_cut_off(file, found)
         if not groups:
             raise InputError(f"{self.name} is empty")
         if len({frozenset(each.names) & set(self.kind.roles) for each in groups}) > 1:
             raise InputError(f"the files of {self.name} do not all have the same columns")
-        tables = [_delimited(spark, files, each) for each, files in groups.items()]
+        tables = [_delimited(spark, paths, each) for each, paths in groups.items()]
         return movielens.with_genres(reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), tables))
 
     def describe(self, file: str, fields: Sequence[str], problem: str) -> str:
@@ -127,6 +135,25 @@ class Source:
             ):
                 return f"{candidate.name} line {line}: {problem}"
         return f"{file.rpartition('/')[2] or self.name}, in the row ({', '.join(fields)[:200]}): {problem}"
+
+
+def _reader(spark: SparkSession) -> DataFrameReader:
+    options = {
+        "__globPaths__": "false",  # the files are found already, and Hadoop cannot glob a name with a colon
+        # Hadoop's usual local file system refuses a name with a colon, and a file edited since its .crc was written.
+        "fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        "fs.file.impl.disable.cache": "true",
+        "timeZone": "UTC",  # of times in the names of partitions
+    }
+    return spark.read.options(**options)
+
+
+def _copied(file: Location, scratch: Location) -> Location:
+    """Spark reads a file with a hidden name as empty, even when it is asked for by name."""
+    copy = scratch / f"copy-of-{file.name}"
+    with file.open() as source, copy.replacing() as draft, open(draft, "wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def _is_parquet(file: Location) -> bool:
@@ -150,13 +177,13 @@ def _like_a_row(found: Layout) -> str:
     return "\n" + separator.join(f"{start}[^\n{separator}]*" for start in digits)
 
 
-def _delimited(spark: SparkSession, files: list[Location], found: Layout) -> DataFrame:
+def _delimited(spark: SparkSession, paths: list[str], found: Layout) -> DataFrame:
     width = len(found.names)
     encoding = codecs.lookup(found.encoding).name.removesuffix("-sig").replace("-le", "le").replace("-be", "be")
     whole = found.quoted or encoding != "utf-8"  # otherwise a large file is split among tasks
     aligned = found.delimiter == " " and not found.quoted  # a run of spaces is one separator
-    table = spark.read.csv(
-        [file.pattern for file in files],
+    table = _reader(spark).csv(
+        paths,
         schema=", ".join(f"c{at} string" for at in range(width + 1)),  # one more, to see rows that are too long
         sep="\x1f" if aligned else found.delimiter,
         encoding=encoding,

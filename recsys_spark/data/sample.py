@@ -1,9 +1,11 @@
 """Choosing the users to train on, and their rows in random order."""
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
+from recsys_spark.data.holdout import VISIT
+from recsys_spark.data.split import Plan
 from recsys_spark.schema import ACTIVITY, DRAW, ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_IDX
 
 _LISTS = {schema.ITEMS: ITEM_IDX, schema.VALUES: RATING, schema.TIMES: TIMESTAMP, schema.SLICES: SLICE}
@@ -16,6 +18,13 @@ def with_draws(users: DataFrame, seed: int) -> DataFrame:
     return users.withColumns(
         {DRAW: draw, ACTIVITY: F.size(schema.ITEMS) + draw, schema.NEWEST_SLICE: F.array_min(schema.SLICES)}
     )
+
+
+def evaluable(plan: Plan) -> Column:
+    """Whether a user can have both a history and held-out events. Under `time`, one who came only once cannot."""
+    if plan.later_visits:
+        return F.array_max(schema.TIMES) >= F.array_min(schema.TIMES) + VISIT
+    return F.array_max(schema.SLICES) > F.array_min(schema.SLICES) if plan.kind == "time" else F.lit(True)
 
 
 def flat(users: DataFrame) -> DataFrame:

@@ -4,7 +4,9 @@ The training rows go on being cut the same way (2, 3, ...), so a model that need
 cross-validation, get slices shaped like the test. A slice depends on the row and the seed, never on partitioning.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +15,18 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import tasks
+from recsys_spark.config import Split
 from recsys_spark.data.histories import Histories, pair_keys
+from recsys_spark.data.holdout import VISIT
 from recsys_spark.data.packing import unpacked
 from recsys_spark.data.scale import Scale
+from recsys_spark.data.stage import Staged
+from recsys_spark.errors import InputError
 from recsys_spark.schema import EVENTS, TIMESTAMP, USER_ID
 
 CUT_SAMPLE = 200_000
+MAX_FOLDS = 4
+FEWEST_RETURNS = 50  # with fewer, validation on later days is mostly noise
 
 
 def _hashes(users: Histories, seed: int) -> np.ndarray:
@@ -53,19 +61,79 @@ def time_cuts(pieces: DataFrame, parts: int, n_rows: int) -> list[float]:
 
     lists = tasks.mapped(pieces.select(EVENTS), -(-n_rows // CUT_SAMPLE), work, f"{TIMESTAMP} array<double>").collect()
     sample = np.concatenate([row[0] for row in lists])
-    return np.quantile(sample if len(sample) else [0.0], 1 - np.arange(1, parts) / parts).tolist()
+    return np.quantile(sample if len(sample) else [0.0], 1 - np.arange(1, parts) / parts, method="lower").tolist()
 
 
-def returning_users(pieces: DataFrame, cuts: list[float], scale: Scale) -> int:
-    """Users who like something in the validation period and were known before it."""
+def returning_users(pieces: DataFrame, cuts: list[float], scale: Scale) -> tuple[int, list[int]]:
+    """How many users can be evaluated: those who like something in a validation period, and were known by then.
+
+    The first count is of users known before slice 1. The list has slices 1, 2, ..., and counts later visits.
+    """
+    periods = range(1, min(MAX_FOLDS, len(cuts) // 2) + 1)
 
     def work(_: None, rows: pa.RecordBatch) -> Iterator[dict]:
         starts, events = unpacked(rows[EVENTS])
-        known = events["time"] <= cuts[1]
-        judged = ~known & (events["time"] <= cuts[0]) & scale.liked(events["value"])
-        yield {USER_ID: rows[USER_ID]} | {
-            name: np.logical_or.reduceat(flags, starts[:-1]) for name, flags in (("known", known), ("judged", judged))
-        }
+        times, liked = events["time"], scale.liked(events["value"])
+        found = {USER_ID: rows[USER_ID], "first": np.minimum.reduceat(times, starts[:-1])}
+        for at in periods:
+            inside = liked & (times > cuts[at]) & (times <= cuts[at - 1])
+            found[f"last_{at}"] = np.maximum.reduceat(np.where(inside, times, -np.inf), starts[:-1])
+        yield found
 
-    flags = tasks.mapped(pieces, None, work, f"{tasks.declared(pieces, USER_ID)}, known boolean, judged boolean")
-    return flags.groupBy(USER_ID).agg((F.max("known") & F.max("judged")).alias("back")).where("back").count()
+    lasts = [f"last_{at}" for at in periods]
+    columns = ", ".join([tasks.declared(pieces, USER_ID), *(f"{name} double" for name in ("first", *lasts))])
+    users = (
+        tasks.mapped(pieces, None, work, columns)
+        .groupBy(USER_ID)
+        .agg(F.min("first").alias("first"), *(F.max(name).alias(name) for name in lasts))
+    )
+    known, *later = users.select(
+        F.count_if((F.col("first") <= cuts[1]) & (F.col(lasts[0]) > cuts[1])),
+        *(F.count_if(F.col(name) >= F.col("first") + VISIT) for name in lasts),
+    ).collect()[0]
+    return known, later
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a dataset is split."""
+
+    kind: str
+    cuts: list[float] = field(default_factory=list)  # for `time`; they fall
+    folds: int = 1  # validation pools slices 1 to `folds`, each predicted from the slices before it
+    later_visits: bool = False  # see holdout.py
+    note: str | None = None  # why this split was chosen, where a user should know
+
+    def splitter(self, settings: Split, seed: int) -> Callable[[Histories], np.ndarray]:
+        if self.kind == "next":
+            return partial(by_next, parts=settings.parts, holdout=settings.holdout, seed=seed)
+        if self.kind == "random":
+            return partial(at_random, parts=settings.parts, seed=seed)
+        return partial(by_time, cuts=self.cuts)
+
+
+def choose(staged: Staged, settings: Split) -> Plan:
+    """With timestamps, the split that asks what a user takes on a later day, unless hardly anyone returns."""
+    timed = staged.first_time != staged.last_time
+    if settings.kind == "time" and not timed:
+        raise InputError("--split time needs timestamps that differ; use --split random")
+    if settings.kind in ("random", "next") or not timed:
+        return Plan(settings.kind or "random")
+    cuts = time_cuts(staged.pieces, settings.parts, staged.rows)
+    known, later = returning_users(staged.pieces, cuts, staged.scale)
+    if known >= settings.min_returning_users:
+        return Plan("time", cuts)
+    if sum(later) < FEWEST_RETURNS:
+        if settings.kind == "time":
+            return Plan("time", cuts)
+        note = (
+            f"Hardly anyone returns on a later day ({sum(later)} returns to validate on), so models are chosen by "
+            "each user's last few events. Those are often from one sitting, so the metrics overstate a nightly list."
+        )
+        return Plan("next", note=note)
+    folds = min(int(np.searchsorted(np.cumsum(later), settings.min_returning_users)) + 1, len(later))
+    note = (
+        f"Few users return in one period ({known}), so validation pools {sum(later[:folds])} returns on a later day "
+        f"from {folds} period(s)."
+    )
+    return Plan("time", cuts, folds, True, note)

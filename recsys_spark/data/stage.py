@@ -57,10 +57,12 @@ def strictly(table: DataFrame, source: Source, place: Location) -> DataFrame:
 
 def id_table(spark: SparkSession, source: Source, place: Location) -> DataFrame:
     """A list of users, items or pairs, with `row`, which rises in the file's order."""
-    raw = source.read(spark)
+    raw = source.read(spark, place / "copies")
     problem = F.coalesce(PROBLEM, *(clean.id_problem(raw, name) for name in source.kind.roles))
     row = F.monotonically_increasing_id().alias("row")
-    return strictly(raw.select(*source.kind.roles, row, problem.alias(PROBLEM), SOURCE_FILE, FIELDS), source, place)
+    return strictly(
+        raw.select(*source.kind.roles, row, problem.alias(PROBLEM), SOURCE_FILE, FIELDS), source, place / "rows"
+    )
 
 
 def ratings(

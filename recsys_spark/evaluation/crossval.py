@@ -7,7 +7,7 @@ import numpy as np
 from recsys_spark.config import Settings
 from recsys_spark.data.negatives import unseen
 from recsys_spark.evaluation import metrics
-from recsys_spark.evaluation.metrics import MAIN_CUT, Ratio, Result
+from recsys_spark.evaluation.metrics import MAIN_CUT, Result
 from recsys_spark.evaluation.workshop import Workshop
 from recsys_spark.scoring.lists import BATCH_USERS
 from recsys_spark.scoring.scorer import Batch, Scorer
@@ -33,9 +33,7 @@ def _fitted(shop: Workshop, names: list[str], known: tuple[int, ...]) -> dict[st
 
 def cross_validate(shop: Workshop, names: list[str], folds: int) -> list[dict]:
     """Under `random` each fold is a share of the rows. Under `next` and `time` each goes one slice further back."""
-    dataset, n_users = shop.corpus.dataset, len(shop.judged)
-    pooled: dict[str, Result] = defaultdict(Result)
-    coverage: dict[str, list[float]] = defaultdict(list)
+    dataset, results = shop.corpus.dataset, defaultdict(list)
     for fold in range(folds):
         log.info("fold %d of %d", fold + 1, folds)
         if dataset.split == "random":
@@ -45,17 +43,10 @@ def cross_validate(shop: Workshop, names: list[str], folds: int) -> list[dict]:
         else:
             held, known = (fold,), dataset.slices[fold + 1 :]
         judge = shop.judge(known, held)
-        where = np.searchsorted(shop.judged.user_idx, judge.history.user_idx)
         for name, scorer in _fitted(shop, names, known).items():
-            result = judge.result(scorer)
-            coverage[name] += filter(None, [result.coverage])
-            for key, ratio in result.ratios.items():  # a user is one unit of evidence, in however many folds
-                total = pooled[name].ratios.setdefault(key, Ratio(np.zeros(n_users), np.zeros(n_users), ratio.root))
-                total.top[where] += ratio.top
-                total.bottom[where] += ratio.bottom
-    for name, result in pooled.items():
-        result.coverage = float(np.mean(coverage[name])) if coverage[name] else None
-    return [row for name, result in pooled.items() for row in result.rows(name, f"{folds}-fold {dataset.split}")]
+            results[name].append(judge.result(scorer))
+    split = f"{folds}-fold {dataset.split}"
+    return [row for name, each in results.items() for row in Result.pooled(each).rows(name, split)]
 
 
 def sampled(shop: Workshop, names: list[str]) -> list[dict]:

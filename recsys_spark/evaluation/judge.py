@@ -6,6 +6,7 @@ import numpy as np
 
 from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.histories import Histories
+from recsys_spark.data.holdout import hold_out
 from recsys_spark.evaluation import metrics
 from recsys_spark.evaluation.metrics import MAIN_CUT, Ratio, Result
 from recsys_spark.models.popularity import Popularity
@@ -20,14 +21,14 @@ class Judge:
     """Users are shown their rows in `known` slices, which are also what is masked, and judged on those in `held`."""
 
     def __init__(
-        self, dataset: Dataset, users: Histories, known: tuple[int, ...], held: tuple[int, ...], popularity: Popularity
-    ) -> None:
-        assert not set(known) & set(held)
+        self, dataset: Dataset, users: Histories, known: tuple[int, ...], held: tuple[int, ...], popularity: Popularity,
+        cold_users: bool = False,
+    ) -> None:  # fmt: skip
+        """Under `time`, a user who was not yet known was not in that night's table, and counts only as `cold_users`."""
         self.scale, self.items, self.validation_slices = dataset.scale, dataset.items(known), held
-        history, truth = users.in_slices(known), users.in_slices(held)
-        # Under `time` the question is how a table would have done, and a user who was not yet known was not in it.
-        judged = np.flatnonzero((truth.counts > 0) & ((history.counts > 0) | (dataset.split != "time")))
-        self.history, self.truth = history.take(judged), truth.take(judged)
+        history, truth = hold_out(users, known, held, dataset.later_visits and not cold_users)
+        counted = (truth.counts > 0) & ((history.counts > 0) | cold_users | (dataset.split != "time"))
+        self.history, self.truth = history.take(np.flatnonzero(counted)), truth.take(np.flatnonzero(counted))
         self.relevant = self.truth.sums(self.scale.liked(self.truth.values)).astype(int)
         self.last_resort = popularity.of(self.items, self.scale)
 
@@ -40,15 +41,12 @@ class Judge:
     def can_tell(self, objective: str) -> bool:
         return bool(self.relevant.any() if objective == "ndcg" else len(self.truth))
 
-    def merit(self, scorer: Scorer, objective: str) -> float:
-        """Higher is better."""
-        if objective == "rmse":
-            return -self._ratings(scorer, Result()).value("rmse")
-        return self._lists(scorer, Result()).value("ndcg")
-
-    def result(self, scorer: Scorer) -> Result:
-        result = self._lists(scorer, Result())
-        return self._ratings(scorer, result) if scorer.predicts_ratings else result
+    def result(self, scorer: Scorer, objective: str | None = None) -> Result:
+        """Every metric, or only those that are computed along with `objective`."""
+        result = Result(users=self.history.user_idx)
+        if objective != "rmse":
+            self._lists(scorer, result)
+        return self._ratings(scorer, result) if scorer.predicts_ratings and objective != "ndcg" else result
 
     def _lister(self, scorer: Scorer) -> Lister:
         """Only popularity fills in. With a better fallback, a model would get the credit for lists it did not make."""

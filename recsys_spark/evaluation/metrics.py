@@ -37,6 +37,25 @@ class Result:
     ratios: dict[tuple[str, int | None], Ratio] = field(default_factory=dict)
     coverage: float | None = None
     predicted: np.ndarray | None = None  # for each held-out row
+    users: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # the `user_idx` of each entry of a ratio
+
+    @classmethod
+    def pooled(cls, folds: list["Result"]) -> "Result":
+        """Several folds as one result. A user is one unit of evidence, in however many folds."""
+        users, where = np.unique(np.concatenate([fold.users for fold in folds]), return_inverse=True)
+
+        def added(key: tuple[str, int | None], side: str) -> np.ndarray:
+            return np.bincount(where, np.concatenate([getattr(fold.ratios[key], side) for fold in folds]), len(users))
+
+        ratios = {
+            key: Ratio(added(key, "top"), added(key, "bottom"), each.root) for key, each in folds[0].ratios.items()
+        }
+        coverages = [fold.coverage for fold in folds if fold.coverage is not None]
+        return cls(ratios, float(np.mean(coverages)) if coverages else None, users=users)
+
+    def merit(self, objective: str) -> float:
+        """The value of "ndcg" or "rmse", signed so that higher is better."""
+        return -self.value(objective) if objective == "rmse" else self.value(objective)
 
     def ratio(self, metric: str) -> Ratio:
         return self.ratios.get((metric, MAIN_CUT)) or self.ratios[metric, None]

@@ -12,8 +12,10 @@ from recsys_spark.data.prepare import key_of
 from recsys_spark.evaluation import metrics, workshop
 from recsys_spark.evaluation.judge import Judge
 from recsys_spark.evaluation.metrics import Result
+from recsys_spark.evaluation.validation import Validation
 from recsys_spark.models import registry
-from recsys_spark.scoring.lists import LAST_RESORT
+from recsys_spark.models.base import Model
+from recsys_spark.scoring.lists import NON_PERSONAL
 from recsys_spark.scoring.scorer import Refresh
 from recsys_spark.store import models as store
 from recsys_spark.store.models import Models
@@ -35,15 +37,23 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         log.info("neither the input nor the settings have changed: reusing models %s", newest.id)
         return newest
 
+    if note := dataset.manifest["split_note"]:
+        log.info(note)
     with workshop.opened(spark, settings, output, dataset) as shop:
-        bench = shop.bench(dataset.slices[1:] if len(shop.corpus.of(dataset.slices[1:]).rows.items) else dataset.slices)
-        models = {name: bench.settled(name) for name in dict.fromkeys([*names, LAST_RESORT])}
+        slices = dataset.slices[1:] if shop.corpus.users.within(dataset.slices[1:]).any() else dataset.slices
+        bench = shop.bench(slices)
+        non_personal = list(filter(bench.suits, NON_PERSONAL))
+        models = {name: bench.settled(name) for name in dict.fromkeys([*names, *non_personal])}
         with timed("evaluate", shop.timings):
             scorers = {name: bench.data.fitted(model) for name, model in models.items()}
-            validation = {name: bench.judge.result(scorer) for name, scorer in scorers.items()}
+            validation = {name: bench.validation.result(bench.validation.fitted(each)) for name, each in models.items()}
+            fallback = best_fallback(shop.validation(slices, cold_users=True), [models[name] for name in non_personal])
             order = sorted(models, key=lambda name: (-np.nan_to_num(validation[name].value("ndcg")), models[name].cost))
             champion, reason = choose(
-                {name: validation[name] for name in names}, settings, current.manifest["champion"] if current else None
+                {name: validation[name] for name in names},
+                settings,
+                current.manifest["champion"] if current else None,
+                few_users=dataset.later_visits,
             )
             # The test is a night without a refit: the validation rows are folded in, and counts are brought up to date.
             examiner = shop.judge(dataset.slices[1:], dataset.slices[:1] if 0 not in bench.data.slices else ())
@@ -51,7 +61,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             test = {name: examiner.result(refresh(scorers[name])) for name in order}
         del scorers, refresh  # with a large catalogue, the fits are most of the driver's memory
         parts = {part for model in models.values() for part in model.made_of()}
-        bench.data.forget(*(model for name, model in models.items() if name not in parts))
+        bench.validation.forget(*(model for name, model in models.items() if name not in parts))
         everything, final = shop.corpus.of(dataset.slices), {}
         for name in sorted(order, key=lambda name: models[name].cost):
             with timed(f"refit {name}", shop.timings):
@@ -63,6 +73,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         "models": [name for name in order if name in names],
         "champion": champion,
         "champion_reason": reason,
+        "fallback": fallback,
         "model_settings": {name: model.model_dump(mode="json") for name, model in bench.models.items()},
         "data": dataset.manifest,
         "metrics": [
@@ -75,7 +86,9 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
     return store.save(output, dataset, {name: final[name] for name in order}, manifest)
 
 
-def choose(validation: dict[str, Result], settings: Settings, published: str | None) -> tuple[str, str]:
+def choose(
+    validation: dict[str, Result], settings: Settings, published: str | None, few_users: bool = False
+) -> tuple[str, str]:
     """The champion, and why."""
     if settings.champion:
         return settings.champion, "named in the settings"
@@ -84,13 +97,27 @@ def choose(validation: dict[str, Result], settings: Settings, published: str | N
         return "als" if "als" in ndcg else next(iter(ndcg)), "a default: there were no validation rows to choose by"
     best = max(ndcg, key=lambda name: ndcg[name].top.sum())
     margin = settings.train.switch_margin
-    if margin is not None and published in ndcg and 0 < metrics.lead(ndcg[best], ndcg[str(published)]) <= margin:
-        return str(published), f"kept, as {best} is not clearly better on validation NDCG@10"
+    if margin is not None and published in ndcg and metrics.lead(ndcg[best], ndcg[str(published)]) <= margin:
+        why = "it has the best" if published == best else f"{best} is not clearly better on"
+        return str(published), f"kept, as {why} validation NDCG@10"
+    # The ranker combines the others, so on thin evidence it is the safer choice, not the one that must prove itself.
+    if few_users and "noise" not in settings.train.model_fields_set and "ranker" in ndcg:
+        if best == "ranker":
+            return best, "the best validation NDCG@10"
+        if metrics.lead(ndcg[best], ndcg["ranker"]) <= 1:
+            return "ranker", f"it combines the others, and too few users return to show that {best} is better"
     close = [name for name in ndcg if metrics.lead(ndcg[best], ndcg[name]) <= settings.train.noise]
     simplest = min(close, key=lambda name: registry.find(name).cost)
     if simplest == best:
         return best, "the best validation NDCG@10"
     return simplest, f"simpler than {best}, and within noise of it on validation NDCG@10"
+
+
+def best_fallback(validation: Validation, lists: list[Model]) -> str:
+    """The non-personal list with the best NDCG@10. With nothing to judge by, the most picked items."""
+    if not validation.can_tell("ndcg"):
+        return "most_picked" if any(model.name == "most_picked" for model in lists) else lists[0].name
+    return max(lists, key=lambda model: validation.merit(validation.fitted(model), "ndcg")).name
 
 
 def _diagnostics(judge: Judge, results: dict[str, Result]) -> dict[str, Any]:

@@ -9,10 +9,9 @@ from pyspark.sql import SparkSession
 
 from recsys_spark import config
 from recsys_spark.errors import InputError
-from recsys_spark.evaluation.judge import Judge
+from recsys_spark.evaluation.validation import Validation
 from recsys_spark.evaluation.workshop import Bench
 from recsys_spark.models.base import Model
-from recsys_spark.models.training import Training
 from recsys_spark.tasks import broadcast
 from recsys_spark.terminal import log
 from recsys_spark.threads import one_thread
@@ -23,36 +22,35 @@ WAVE = 4  # trials that Optuna proposes at a time: fixed, so that the search rep
 Trial = dict[str, Any]
 
 
-def _outcome(model: Model, data: Training, judge: Judge) -> tuple[float, float]:
+def _outcome(model: Model, validation: Validation) -> tuple[float, float]:
     started = time.perf_counter()
-    return abs(judge.merit(model.fit(data), model.objective)), time.perf_counter() - started
+    return abs(validation.merit(validation.fit(model), model.objective)), time.perf_counter() - started
 
 
 class Tuner:
     def __init__(self, spark: SparkSession, bench: Bench) -> None:
         self.spark, self.bench, self.settings = spark, bench, bench.workshop.settings
-        corpus = bench.workshop.corpus
+        corpus, folds = bench.workshop.corpus, bench.validation.folds
         self.shared = None
         if len(corpus.users.items) <= TASK_ROWS:
             bare = replace(corpus, cluster=None, fits={}, _recent=((), {}))
-            self.shared = broadcast(spark, (bare, bench.data.slices, bench.judge))
+            self.shared = broadcast(spark, Validation([(bare.of(data.slices), judge) for data, judge in folds]))
 
     def _run(self, name: str, points: list[dict[str, Any]]) -> list[Trial]:
         given, bench, shared = self.settings.given.get(name, {}), self.bench, self.shared
         models = [config.build({name: given | point}).model(name) for point in points]
-        if not bench.judge.can_tell(models[0].objective):
+        if not bench.validation.can_tell(models[0].objective):
             raise InputError("the split leaves no validation rows to tune by; try --split random")
 
         def in_task(model: Model) -> tuple[float, float]:
             assert shared is not None
-            corpus, slices, judge = shared.value
             with one_thread():
-                return _outcome(model, corpus.of(slices), judge)
+                return _outcome(model, shared.value)
 
         if not models[0].in_one_task:
             outcomes = [self._on_driver(model) for model in models]
         elif shared is None:
-            outcomes = [_outcome(model, bench.data, bench.judge) for model in models]
+            outcomes = [_outcome(model, bench.validation) for model in models]
         else:
             outcomes = self.spark.sparkContext.parallelize(models, len(models)).map(in_task).collect()
         trials = [
@@ -73,8 +71,8 @@ class Tuner:
         """A network stops early, and a composite needs its parts."""
         started, bench = time.perf_counter(), self.bench
         settled = model.settle(bench)
-        merit = bench.judge.merit(bench.data.fitted(settled), model.objective)
-        bench.data.forget(settled)
+        merit = bench.validation.merit(bench.validation.fitted(settled), model.objective)
+        bench.validation.forget(settled)
         return abs(merit), time.perf_counter() - started
 
     def grid(self, name: str, axes: dict[str, list[str]]) -> list[Trial]:

@@ -12,15 +12,18 @@ from recsys_spark.section import Section
 
 if TYPE_CHECKING:
     from recsys_spark.evaluation.judge import Judge
+    from recsys_spark.evaluation.validation import Validation
 
 
 class Bench(Protocol):
     """What a model may use to settle its settings. The test rows are not here."""
 
-    data: Training  # the training rows
-    judge: "Judge"  # scores on the validation rows
-    trials: int
+    validation: "Validation"
+    data: Training  # the training rows of the newest fold
+    judge: "Judge"  # scores on that fold's validation rows
     curves: dict[str, list[dict[str, float]]]  # by network: the losses of each epoch
+
+    def trials(self, n_settings: int) -> int: ...
 
     def suits(self, name: str) -> bool: ...
 
@@ -56,31 +59,35 @@ class Model(Section):
         }
         return next((need for need in cls.needs if not has[need]), None)
 
+    @classmethod
+    def check_libraries(cls) -> None:
+        """Raise an error if its fit needs a library that cannot be loaded. This runs before any model is fitted."""
+
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
     def settle(self, bench: Bench) -> Self:
-        """Climb along each searched setting that the user left alone, for at most `bench.trials` fits."""
+        """Climb along each searched setting that the user left alone. One trial is reserved for each of them."""
         names = [name for name in self.searched if name not in self.model_fields_set and self.matters(name, bench.data)]
-        if not names or bench.trials < 2 or not bench.judge.can_tell(self.objective):
+        validation, left = bench.validation, bench.trials(len(names)) - 1
+        if not names or not left or not validation.can_tell(self.objective):
             return self
-        best, left = self, bench.trials - 1
-        best_scorer = bench.data.fitted(self)
-        best_merit = bench.judge.merit(best_scorer, self.objective)
+        best, best_scorers = self, validation.fitted(self)
+        best_merit = validation.merit(best_scorers, self.objective)
         for position, name in enumerate(names):
-            values = list(self.space[name])
+            values, reserved = list(self.space[name]), max(min(len(names) - 1 - position, left - 1), 0)
             for step in (1, -1):
                 start = at = values.index(getattr(best, name))
-                while 0 <= at + step < len(values) and left > min(len(names) - 1 - position, left - 1) and left:
+                while 0 <= at + step < len(values) and left > reserved:
                     left -= 1
                     trial = best.but(**{name: values[at + step]})
-                    scorer = trial.fit(bench.data)
-                    if (merit := bench.judge.merit(scorer, self.objective)) <= best_merit:
+                    scorers = validation.fit(trial)
+                    if (merit := validation.merit(scorers, self.objective)) <= best_merit:
                         break
-                    best, best_scorer, best_merit, at = trial, scorer, merit, at + step
+                    best, best_scorers, best_merit, at = trial, scorers, merit, at + step
                 if at != start:
                     break
-        bench.data.remember(best, best_scorer)
+        validation.remember(best, best_scorers)
         return best
 
     def matters(self, name: str, data: Training) -> bool:

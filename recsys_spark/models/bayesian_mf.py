@@ -8,8 +8,8 @@ penalty is drawn from its own posterior, which leaves nothing to tune. The score
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from recsys_spark.jit import kernel
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
 from recsys_spark.scoring import least_squares, topn
@@ -59,7 +59,7 @@ class _Side:
         self.prior = self._precision(own - self.centre)
 
 
-@njit(cache=True, nogil=True, fastmath=least_squares.FAST)
+@kernel(fastmath=least_squares.FAST)
 def _draw_implicit(
     indptr: np.ndarray, rows: np.ndarray, norms: np.ndarray, residuals: np.ndarray, precision: np.ndarray,
     prior: np.ndarray, noise: np.ndarray, implicit: np.ndarray,

@@ -4,9 +4,9 @@ With P = (X'X + regularization * I)^-1, the weight from item i to item j is -P[i
 """
 
 import numpy as np
-from numba import njit
 from scipy.linalg import lapack
 
+from recsys_spark.jit import kernel
 from recsys_spark.models.closed_form import ClosedForm, cholesky
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.item_weights import ItemWeights
@@ -42,7 +42,7 @@ class Ease(ClosedForm):
         return ItemWeights.strongest(weights, head, data.n_items, self.kept, weighting)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _lower_gram(
     first: int, last: int, item_indptr: np.ndarray, users: np.ndarray, by_item: np.ndarray, indptr: np.ndarray,
     columns: np.ndarray, strength: np.ndarray, position: np.ndarray, out: np.ndarray,
@@ -58,7 +58,7 @@ def _lower_gram(
                 at += np.uint64(1)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _weights_from_inverse(matrix: np.ndarray) -> None:
     """From P's lower triangle, in place, in blocks that stay in cache."""
     size, scale = len(matrix), np.float32(-1) / np.diag(matrix)

@@ -37,11 +37,12 @@ class Hybrid(Composite):
         """The weight with the highest likability among those that keep the implicit part's NDCG."""
         if self.name in self.made_of():
             raise InputError("hybrid cannot be a part of itself")
+        validation = bench.validation
         model = self.but(parts=tuple(map(bench.settled, self.made_of())))
-        if self.mode != "blend" or "weight" in self.model_fields_set or not bench.judge.can_tell("ndcg"):
+        if self.mode != "blend" or "weight" in self.model_fields_set or not validation.can_tell("ndcg"):
             return model
-        floor = KEPT_NDCG * bench.judge.merit(bench.data.fitted(model.parts[0]), "ndcg")
-        results = {weight: bench.judge.result(model.but(weight=weight).fit(bench.data)) for weight in WEIGHTS}
+        floor = KEPT_NDCG * validation.merit(validation.fitted(model.parts[0]), "ndcg")
+        results = {weight: validation.result(validation.fit(model.but(weight=weight))) for weight in WEIGHTS}
         good = [weight for weight in WEIGHTS if results[weight].value("ndcg") >= floor] or [WEIGHTS[0]]
         return model.but(weight=max(good, key=lambda weight: results[weight].value("likability")))
 

@@ -8,17 +8,19 @@ LambdaRank and trains faster.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from recsys_spark.data.histories import Histories
+from recsys_spark.errors import RecsysError
 from recsys_spark.models import choice
 from recsys_spark.models.base import Bench, Composite
 from recsys_spark.models.choice import Choices
 from recsys_spark.models.training import Training
-from recsys_spark.scoring.eras import Eras
 from recsys_spark.scoring.item_weights import ItemWeights
 from recsys_spark.scoring.lists import BATCH_USERS
+from recsys_spark.scoring.periods import PastPopularity
 from recsys_spark.scoring.reranker import Reranker
 from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of
 from recsys_spark.scoring.trees import Trees
@@ -26,6 +28,7 @@ from recsys_spark.section import setting
 from recsys_spark.threads import CORES, thread_map
 
 KEPT_MISSES = 0.5
+FEW_USERS = 500
 MIN_USERS = 50  # with fewer to learn from, the sources' ranks are fused instead
 
 
@@ -41,7 +44,17 @@ class Ranker(Composite):
     learning_rate: float = setting(0.04, "Of the boosting.", gt=0)
     trust: float = setting(0.7, "Weight of the trees, which few users teach badly. Searched.", ge=0)
     users: int = setting(20_000, "Held-out users to learn from, over all lessons.", ge=1)
-    lessons: int = setting(3, "The most slices to learn from.", ge=1)
+    lessons: int | None = setting(None, "The most slices to learn from. Unset: 3, or more while users are few.", ge=1)
+
+    @classmethod
+    def check_libraries(cls) -> None:
+        try:
+            import lightgbm  # noqa: F401
+        except OSError as error:
+            raise RecsysError(
+                f"ranker needs LightGBM, which cannot load ({error}). Install OpenMP: `apt-get install libgomp1`, "
+                "`yum install libgomp` or `brew install libomp`. Or leave ranker out with --models"
+            ) from None
 
     def floats_per_item(self) -> int:
         return 150
@@ -62,16 +75,21 @@ class Ranker(Composite):
         def reweighted(scorer: Scorer, **changes: float) -> Scorer:
             return replace(scorer, weighting=replace(scorer.weighting, **changes))  # type: ignore[attr-defined,call-arg]
 
+        # Under `next` the moment predicted is each user's last event, and other users' training events go on past it.
+        as_of_last_event = data.split == "next" and "sequence" in fitted
         if data.scale.rated:
             informants.append(reweighted(ease, disliked=1.0 if ease.weighting.disliked < 0.2 else 0.0))
         if "sequence" in fitted:
-            ahead, *eras = Eras.count(data.rows, data.n_items, "ahead", "last", "rest", "whole")
-            sources += [fitted["sequence"], reweighted(ease, decay=8.0, disliked=1.0), fitted["trending"], ahead]
-            informants += [*eras, reweighted(fitted["sequence"], decay=1.0), reweighted(fitted["als"], decay=10.0)]
-        return Reranker(sources, informants, self.candidates, data.scale).for_items(data.items)
+            past = PastPopularity.count(data.rows, data.n_items)
+            sources += [fitted["sequence"], reweighted(ease, decay=8.0, disliked=1.0), past]
+            sources += [] if as_of_last_event else [fitted["trending"]]
+            informants += [replace(past, window=window) for window in ("active", "all")]
+            informants += [reweighted(fitted["sequence"], decay=1.0), reweighted(fitted["als"], decay=10.0)]
+        reranker = Reranker(sources, informants, self.candidates, data.scale, as_of_last_event=as_of_last_event)
+        return reranker.for_items(data.items)
 
-    def _lesson(self, data: Training, held: Histories, wanted: int) -> Choices:
-        reranker, rows = self._untrained(data), data.rows
+    def _lesson(self, data: Training, rows: Histories, held: Histories, wanted: int) -> Choices:
+        reranker = self._untrained(data)
         liked = held.where(data.scale.liked(held.values))
         users = np.sort(data.random().permutation(np.flatnonzero((liked.counts > 0) & (rows.counts > 0)))[:wanted])
 
@@ -90,15 +108,17 @@ class Ranker(Composite):
 
     def _lessons(self, data: Training) -> list[Choices]:
         lessons: list[Choices] = []
-        left = self.users
-        while len(lessons) < self.lessons and len(data.slices) > 1 and left > 0.6 * self.users:
-            data, held = data.peel()
+        learned = 0
+        while len(data.slices) > 1 and learned < 0.4 * self.users:
+            if len(lessons) >= (self.lessons or 3) and (self.lessons or learned >= FEW_USERS):
+                break
+            data, rows, held = data.peel()
             if not data.items.count.any() or not len(data.rows.items):
                 break
             key = "lesson", repr(self.parts), self.candidates, self.users
-            lessons.append(data.kept(key, lambda: self._lesson(data, held, self.users)))  # noqa: B023 - called at once
+            lessons.append(data.kept(key, partial(self._lesson, data, rows, held, self.users)))
             data.forget(*self.parts)
-            left -= len(lessons[-1].sizes)
+            learned += len(lessons[-1].sizes)
         return lessons
 
     def fit(self, data: Training) -> Scorer:

@@ -12,6 +12,7 @@ from recsys_spark.models.base import Model
 from recsys_spark.models.bayesian_mf import BayesianMf
 from recsys_spark.models.ease import Ease
 from recsys_spark.models.hybrid import Hybrid
+from recsys_spark.models.most_picked import MostPicked
 from recsys_spark.models.ncf import Ncf
 from recsys_spark.models.ncf_implicit import NcfImplicit
 from recsys_spark.models.neural_mf import NeuralMf
@@ -27,7 +28,7 @@ from recsys_spark.models.two_tower import TwoTower
 M = TypeVar("M", bound=type[Model])
 
 _BUILT_IN = (
-    *(Popularity, Trending, Als, SparkAls, Svd, Nmf, BayesianMf, Ease, Sequence),
+    *(Popularity, MostPicked, Trending, Als, SparkAls, Svd, Nmf, BayesianMf, Ease, Sequence),
     *(Ncf, NcfImplicit, NeuralMf, TwoTower, Hybrid, Ranker),
 )
 MODELS: dict[str, type[Model]] = {model.name: model for model in _BUILT_IN}  # type: ignore[attr-defined,misc]

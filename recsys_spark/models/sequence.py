@@ -6,9 +6,9 @@ are geometric series, so each pair of rows is visited once. Rows of one time are
 """
 
 import numpy as np
-from numba import njit
 from scipy.linalg import lapack
 
+from recsys_spark.jit import kernel
 from recsys_spark.models.closed_form import ClosedForm, cholesky
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.item_weights import ItemWeights
@@ -62,7 +62,7 @@ class Sequence(ClosedForm):
         return ItemWeights.strongest(np.ascontiguousarray(weights), head, data.n_items, self.kept, weighting)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _in_time_order(
     first: int, last: int, indptr: np.ndarray, times: np.ndarray, draws: np.ndarray, out: np.ndarray
 ) -> None:
@@ -72,7 +72,7 @@ def _in_time_order(
         out[start:stop] = shuffled[np.argsort(times[shuffled], kind="mergesort")]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _add_gram(indptr: np.ndarray, columns: np.ndarray, past: float, reach: int, out: np.ndarray) -> None:
     """Half of the sum of x x': add its transpose for the whole."""
     for user in range(len(indptr) - 1):
@@ -87,7 +87,7 @@ def _add_gram(indptr: np.ndarray, columns: np.ndarray, past: float, reach: int, 
                         sums[columns[a]] += weight
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _add_cross(
     indptr: np.ndarray, columns: np.ndarray, liking: np.ndarray, past: float, reach: int, ahead: int, out: np.ndarray
 ) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.histories import Histories
+from recsys_spark.data.holdout import hold_out
 from recsys_spark.data.items import Items
 from recsys_spark.scoring.scorer import Scorer
 
@@ -42,7 +43,7 @@ class Corpus:
 class Training:
     def __init__(self, corpus: Corpus, slices: tuple[int, ...]) -> None:
         self._corpus, self.slices = corpus, slices
-        self.scale, self.seed = corpus.dataset.scale, corpus.seed
+        self.scale, self.split, self.seed = corpus.dataset.scale, corpus.dataset.split, corpus.seed
         self.n_items = corpus.dataset.counts["items"]
 
     @cached_property
@@ -88,9 +89,10 @@ class Training:
             held["scratch"] = key, compute()
         return held["scratch"][1]
 
-    def peel(self) -> tuple["Training", Histories]:
-        """The same data without its newest slice, and that slice's rows."""
-        return Training(self._corpus, self.slices[1:]), self._corpus.users.in_slices(self.slices[:1])
+    def peel(self) -> tuple["Training", Histories, Histories]:
+        """The same data without its newest slice; and users' histories and target events, as validation has them."""
+        earlier, later_visits = self.slices[1:], self._corpus.dataset.later_visits
+        return Training(self._corpus, earlier), *hold_out(self._corpus.users, earlier, self.slices[:1], later_visits)
 
     def kept(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """A small result, held for the whole run."""

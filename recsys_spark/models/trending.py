@@ -33,7 +33,7 @@ class Trending(Model):
 
     def settle(self, bench: Bench) -> "Trending":
         """A fit costs nothing, so every half-life is tried."""
-        if self.model_fields_set or not bench.judge.can_tell("ndcg"):
+        if self.model_fields_set or not bench.validation.can_tell("ndcg"):
             return self
         trials = [self.but(half_life_days=days) for days in reversed(HALF_LIVES)]
-        return max(trials, key=lambda trial: bench.judge.merit(trial.fit(bench.data), "ndcg"))
+        return max(trials, key=lambda trial: bench.validation.merit(bench.validation.fit(trial), "ndcg"))

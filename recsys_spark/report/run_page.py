@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from recsys_spark import schema
 from recsys_spark.data.dataset import Dataset, positions
+from recsys_spark.evaluation.baselines import BASELINES
 from recsys_spark.report import page, plots, sections
 from recsys_spark.report.page import Section, Table, Verdict
 from recsys_spark.report.tables import LABELS, by_model, comparison
@@ -47,7 +48,7 @@ def _verdict(run: Manifest, trained: Manifest) -> Verdict:
     reason = trained["champion_reason"] if champion == trained["champion"] else "named in the settings"
     text = (
         "".join(f"{check['name'].capitalize()}: {check['detail']}. " for check in failed)
-        + f"The champion is {champion}: {reason}."
+        + f"The champion is {champion}: {reason}. {run['beaten'] or ''}"
     )
     tiles = {"Champion": champion, "Lists": f"{run['lists']['lists']:,}"}
     ndcg = by_model(trained["metrics"], "test", "ndcg")
@@ -56,7 +57,7 @@ def _verdict(run: Manifest, trained: Manifest) -> Verdict:
         if rivals := [name for name in ndcg if name != champion]:
             rival = max(rivals, key=lambda name: ndcg[name]["value"])
             tiles[f"Best other: {rival}"] = f"{ndcg[rival]['value']:.3f}"
-            if ndcg[rival]["low"] > ndcg[champion]["high"]:
+            if ndcg[rival]["low"] > ndcg[champion]["high"] and rival not in BASELINES:
                 text += f" On the test rows, {rival} is clearly better."
     tiles |= {
         "Items listed": f"{run['lists']['listed_items']:,}",
@@ -91,9 +92,8 @@ def _trust(run: Manifest, trained: Manifest, published: Folder | None) -> Sectio
         tables.append(
             Table(["", "Value", "95% interval"], live, "The last run's lists, against what users then picked")
         )
-    text = f"Models are judged on {_SPLITS[run['split']]}, held out of training." + (
-        "" if published else " This is the first run."
-    )
+    notes = trained["data"].get("split_note"), None if published else "This is the first run."
+    text = " ".join([f"Models are judged on {_SPLITS[run['split']]}, held out of training.", *filter(None, notes)])
     return Section("Trust", text, sections.metric(trained["metrics"], "test", ("ndcg", 10), run["champion"]), tables)
 
 

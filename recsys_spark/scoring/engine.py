@@ -33,8 +33,9 @@ class Engine:
 
     @classmethod
     def of(
-        cls, scorers: dict[str, Scorer], dataset: Dataset, items: Items, rules: Rules, allowed: np.ndarray
-    ) -> "Engine":
+        cls, scorers: dict[str, Scorer], dataset: Dataset, items: Items, rules: Rules, allowed: np.ndarray,
+        fallback: str = LAST_RESORT,
+    ) -> "Engine":  # fmt: skip
         for name in ("max_per_genre", "diversity", "new_item_slots"):
             if getattr(rules, name) and not items.content.genre_names:
                 raise InputError(f"rules.{name} needs genres: pass a catalogue with --items")
@@ -46,7 +47,7 @@ class Engine:
         )
         members = [member for scorer in scorers.values() for member in scorer.family()]
         widths = {member.key: member.vectors.shape[1] for member in members if isinstance(member, Mlp)}
-        return cls(Lister(scorers, shape), allowed, rules.repeats, dataset.scale, widths)
+        return cls(Lister(scorers, shape, fallback), allowed, rules.repeats, dataset.scale, widths)
 
     def batch(self, rows: pa.RecordBatch | pa.Table) -> Batch:
         """From users' rows, with their learned vectors and any exclusions."""
@@ -58,10 +59,10 @@ class Engine:
         """One user who is not in the data, with a history or none."""
         user = user or Histories.of(np.zeros(2, np.int64), np.empty(0))
         learned = {key: np.full((1, width), np.nan, np.float32) for key, width in self.widths.items()}
-        return Batch(user, self.allowed, (user.indptr, user.items), learned)
+        return Batch(user, self.allowed, barred(user, pa.table({}), self.repeats), learned)
 
-    def for_a_stranger(self, n: int) -> Lists:
-        return self.lister.lists(LAST_RESORT, self.visitor(), n)
+    def for_a_stranger(self, model: str, n: int) -> Lists:
+        return self.lister.lists(model, self.visitor(), n)
 
 
 def barred(users: Histories, rows: pa.RecordBatch | pa.Table, repeats: bool) -> tuple[np.ndarray, np.ndarray]:

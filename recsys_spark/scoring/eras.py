@@ -1,15 +1,13 @@
-"""What others picked at about the time that a user's next rows will fall in."""
+"""A part of the rankers that format 1 stored. Training no longer makes one: under `next` it read later events."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from recsys_spark.data.histories import Histories
 from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.vectors import Encoded, Vectors
 
 ERAS = 64
-MAX_ITEMS = 20_000  # those with the largest share of some era; a flat tail of rare items could not be pruned
 
 
 @dataclass(eq=False)
@@ -19,15 +17,6 @@ class Eras(Vectors):
     edges: np.ndarray  # [ERAS + 1] times
     mix: str  # "last": at the last row; "ahead": the next rows, at the user's pace; "rest": from then on; "whole"
     because = Scorer.because
-
-    @classmethod
-    def count(cls, rows: Histories, n_items: int, *mixes: str) -> list["Eras"]:
-        edges = np.quantile(rows.times[:: len(rows.times) // 200_000 + 1], np.linspace(0, 1, ERAS + 1))
-        cells = rows.items.astype(np.int64) * ERAS + np.searchsorted(edges[1:-1], rows.times)
-        counts = np.bincount(cells, minlength=n_items * ERAS).reshape(-1, ERAS).astype(np.float32)
-        shares, known = counts / np.maximum(counts.sum(axis=0), 1), counts.any(axis=1)
-        known[np.argsort(-shares.max(axis=1), kind="stable")[MAX_ITEMS:]] = False
-        return [cls(shares, known, edges, mix) for mix in mixes]
 
     def encode(self, batch: Batch) -> Encoded:
         users, inner = batch.users, self.edges[1:-1]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-from numba import njit
 
+from recsys_spark.jit import kernel
 from recsys_spark.scoring import topn
 from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
 from recsys_spark.scoring.weighting import Weighting
@@ -59,8 +59,7 @@ class ItemWeights(Scorer):
         return batch.once(self, "sums", lambda: _accumulate(*self._history(batch), self.targets, self.weights))
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        items, scores = topn.of_scores(batch, _items_at(self.place, len(self.targets)), self._sums(batch), n)
-        return np.where(scores > 0, items, -1), np.where(scores > 0, scores, np.float32(-np.inf))  # 0 is no evidence
+        return topn.above_zero(topn.of_scores(batch, _items_at(self.place, len(self.targets)), self._sums(batch), n))
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         out, inside = np.full(len(rows), np.nan, np.float32), self.place[items] > 0
@@ -73,7 +72,7 @@ class ItemWeights(Scorer):
         return np.append(batch.users.items, np.int32(-1))[rows]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _keep_largest(dense: np.ndarray, targets: np.ndarray) -> None:
     """The columns of each row's largest magnitudes. A float's bits sort as it does, so two histograms find the cut."""
     kept = targets.shape[1]
@@ -100,7 +99,7 @@ def _keep_largest(dense: np.ndarray, targets: np.ndarray) -> None:
                 filled += 1
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _accumulate(
     indptr: np.ndarray, sources: np.ndarray, strength: np.ndarray, targets: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
@@ -115,7 +114,7 @@ def _accumulate(
     return out
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _largest_terms(
     indptr: np.ndarray, sources: np.ndarray, strength: np.ndarray, targets: np.ndarray, weights: np.ndarray,
     wanted: np.ndarray,

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from recsys_spark.jit import kernel
 from recsys_spark.threads import over_rows
 
 FAST = {"reassoc", "contract", "arcp"}
@@ -60,7 +61,7 @@ def _prefetch(context: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-@njit(cache=True, nogil=True, fastmath=FAST, _nrt=False)
+@kernel(fastmath=FAST, _nrt=False)
 def _gather(
     start: int, stop: int, columns: np.ndarray, w: np.ndarray, b: np.ndarray, keep: float, x: np.ndarray,
     v: np.ndarray, out: np.ndarray, unrolled: tuple,
@@ -95,7 +96,7 @@ def _gather(
             out[k] += d0 * x[j0, k]
 
 
-@njit(cache=True, nogil=True, fastmath=FAST)
+@kernel(fastmath=FAST)
 def _conjugate_gradients(
     first: int, last: int, indptr: np.ndarray, columns: np.ndarray, w: np.ndarray, b: np.ndarray, x: np.ndarray,
     prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, out: np.ndarray, steps: int, reach: float,
@@ -149,7 +150,7 @@ def solve_non_negative(
     return out
 
 
-@njit(cache=True, nogil=True, fastmath=FAST)
+@kernel(fastmath=FAST)
 def normal_equations(
     start: int, stop: int, columns: np.ndarray, b: np.ndarray, x: np.ndarray, gram: np.ndarray, right: np.ndarray
 ) -> None:
@@ -173,7 +174,7 @@ def normal_equations(
                 gram[k, m] += product[k, m]
 
 
-@njit(cache=True, nogil=True, fastmath=FAST)
+@kernel(fastmath=FAST)
 def _coordinate_descent(
     first: int, last: int, indptr: np.ndarray, columns: np.ndarray, b: np.ndarray, x: np.ndarray,
     centre: np.ndarray, extra: np.ndarray, out: np.ndarray, passes: int,
@@ -210,7 +211,7 @@ def draw(
     return out
 
 
-@njit(cache=True, nogil=True, fastmath=FAST)
+@kernel(fastmath=FAST)
 def _cholesky(
     first: int, last: int, indptr: np.ndarray, columns: np.ndarray, b: np.ndarray, x: np.ndarray, precision: float,
     prior: np.ndarray, centres: np.ndarray, noise: np.ndarray, out: np.ndarray,

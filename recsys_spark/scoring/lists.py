@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from recsys_spark.data.scale import Scale
+from recsys_spark.jit import kernel
 from recsys_spark.scoring.scorer import Batch, Scorer
 
-LAST_RESORT = "popularity"
+LAST_RESORT = "popularity"  # it ranks every item
+NON_PERSONAL = LAST_RESORT, "most_picked", "trending"
 NEW_ITEM = "new_item"  # the `source` of a slot given to an unrated item
 BATCH_USERS = 512
 
@@ -40,6 +41,7 @@ class Shape:
 class Lister:
     scorers: dict[str, Scorer]  # the best first; `LAST_RESORT` is among them
     shape: Shape | None = None
+    fallback: str = LAST_RESORT  # the non-personal list for a user whom no personal model can serve
 
     @property
     def sources(self) -> list[str]:
@@ -47,7 +49,8 @@ class Lister:
 
     def chain(self, model: str) -> list[str]:
         """A user whom a model cannot serve goes to the best model that can, and at last to popularity."""
-        others = [name for name in self.scorers if name not in (model, LAST_RESORT)]
+        passed_over = {model, LAST_RESORT, *(name for name in NON_PERSONAL if name != self.fallback)}
+        others = [name for name in self.scorers if name not in passed_over]
         return [model] if model == LAST_RESORT else [model, *others, LAST_RESORT]
 
     def lists(self, model: str, batch: Batch, n: int, explain: bool = False) -> Lists:
@@ -101,7 +104,7 @@ class Lister:
         return np.clip(out, scale.low, scale.high)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _choose(
     items: np.ndarray, scores: np.ndarray, rows: np.ndarray, upto: int, pool: np.ndarray, values: np.ndarray,
     genre_indptr: np.ndarray, genres: np.ndarray, n_genres: int, cap: int, diversity: float,

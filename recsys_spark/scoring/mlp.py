@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy import linalg
 
 from recsys_spark.data.scale import Scale
+from recsys_spark.jit import kernel
 from recsys_spark.scoring import topn
 from recsys_spark.scoring.scorer import Batch, Ranked, Scorer, pairs_of, spread
 from recsys_spark.scoring.vectors import Vectors
@@ -190,7 +190,7 @@ class Mlp(Vectors):
         return replace(self, shortlist=size, anchors=anchors, sketch=sketch)
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _times(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """out = left @ right, each row by the same steps wherever it stands. ReLU's many zeros are skipped."""
     used = np.zeros(len(right) + 4, np.uint32)
@@ -220,7 +220,7 @@ def dense_layers(x: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
     return x
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _first_layer(
     user_term: np.ndarray, rows: np.ndarray, item_term: np.ndarray, items: np.ndarray, add: bool, out: np.ndarray
 ) -> None:
@@ -230,7 +230,7 @@ def _first_layer(
             target[k] = max(user[k] + item[k] + (target[k] if add else np.float32(0)), np.float32(0))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _bias_relu(values: np.ndarray, bias: np.ndarray) -> None:
     for at in range(len(values)):
         for k in range(len(bias)):

@@ -4,19 +4,23 @@ from functools import cached_property
 
 import numpy as np
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from recsys_spark import schema
 from recsys_spark.config import Rules, Settings
 from recsys_spark.data.dataset import Dataset
 from recsys_spark.data.histories import COLUMNS
+from recsys_spark.data.layout import USER_LIST
 from recsys_spark.errors import InputError
 from recsys_spark.schema import ITEM_ID, USER_ID
 from recsys_spark.scoring import job, rules
 from recsys_spark.scoring.engine import Engine
 from recsys_spark.scoring.lists import LAST_RESORT
 from recsys_spark.scoring.popular import ItemScores
+from recsys_spark.scoring.rule_tables import RuleTables
 from recsys_spark.scoring.scorer import Refresh
 from recsys_spark.scoring.similar import Neighbours
+from recsys_spark.store.erasure import Erased
 from recsys_spark.store.models import Models
 from recsys_spark.store.storage import Location
 
@@ -25,7 +29,13 @@ METRICS = "model string, split string, metric string, k int, value double, low d
 
 class Night:
     def __init__(
-        self, spark: SparkSession, settings: Settings, dataset: Dataset, models: Models, scratch: Location
+        self,
+        spark: SparkSession,
+        settings: Settings,
+        dataset: Dataset,
+        models: Models,
+        scratch: Location,
+        erased: Erased,
     ) -> None:
         self.spark, self.settings, self.dataset, self.models = spark, settings, dataset, models
         self.names = [models.require(name) for name in dict.fromkeys(settings.models or models.names)]
@@ -34,15 +44,17 @@ class Night:
         self.names = list(dict.fromkeys([*self.names, self.champion]))
         self.items, self.catalogue = dataset.items(), dataset.frame(spark, "items")
         self.scorers = models.for_tonight(dataset, self.items)
-        self.rules = rules.resolve(spark, settings, dataset, self.items, scratch)
-        self.engine = Engine.of(self.scorers, dataset, self.items, settings.rules, self.rules.allowed)
+        self.tables, self.erased = RuleTables(spark, dataset, scratch, settings.data.encoding), erased
+        self.rules = rules.resolve(settings.rules, dataset, self.tables)
+        self.engine = Engine.of(self.scorers, dataset, self.items, settings.rules, self.rules.allowed, models.fallback)
 
     @cached_property
     def users(self) -> DataFrame:
         """The users to score, with their histories and exclusions."""
         users = self.dataset.frame(self.spark).select(USER_ID, *COLUMNS)
-        if self.rules.only_users:  # one who has no rows still gets a list
-            users = self.rules.only_users.dropna().distinct().join(users, USER_ID, "left")
+        if path := self.settings.score.users_file:  # one who has no rows still gets a list, unless erased
+            wanted = self.erased.without(self.tables.read(path, USER_LIST).dropna())
+            users = wanted.distinct().join(users, USER_ID, "left")
         return users.join(self.rules.exclusions, USER_ID, "left") if self.rules.exclusions else users
 
     def lists(self) -> DataFrame:
@@ -55,13 +67,17 @@ class Night:
     def similar_items(self, model: str | None = None) -> DataFrame:
         limit = self.settings.score.similar_candidates
         neighbours = Neighbours.among(self.scorers, self.items, self.dataset.scale, self.rules.allowed, limit, model)
-        return job.similar_items(self.catalogue, neighbours, self.settings.top_n)
+        table = job.similar_items(self.catalogue, neighbours, self.settings.top_n)
+        if self.settings.rules.catalogue_only and not self.dataset.in_catalogue.all():
+            listed = self.catalogue.where(F.col(schema.IN_CATALOGUE)).select(ITEM_ID)
+            return table.join(F.broadcast(listed), ITEM_ID, "semi")
+        return table
 
     def popular_items(self) -> DataFrame:
-        """The list of a user who has no rows."""
+        """The list of `popularity`, under the rules."""
         popularity = self.scorers[LAST_RESORT]
         assert isinstance(popularity, ItemScores)
-        items = self.engine.for_a_stranger(self.settings.top_n).items[0]
+        items = self.engine.for_a_stranger(LAST_RESORT, self.settings.top_n).items[0]
         items = items[items >= 0]
         described = self.dataset.catalogue.take(items)
         columns = {

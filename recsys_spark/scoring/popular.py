@@ -1,6 +1,7 @@
 """Scorers with one score an item, the same for everyone. They are recomputed from tonight's counts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from recsys_spark.scoring.scorer import Batch, Ranked, Refresh, Scorer
 @dataclass(eq=False)
 class ItemScores(Scorer):
     scores: np.ndarray  # float32 [items]; NaN for an item that is not ranked
+    # Each item's number of users, which breaks ties. It is counted again whenever the scorer is refreshed.
+    picks: np.ndarray | None = field(default=None, kw_only=True, metadata={"stored": False})
     per_item: ClassVar[tuple[str, ...]] = ("scores",)
 
     def from_counts(self, items: Items) -> np.ndarray | None:
@@ -20,21 +23,22 @@ class ItemScores(Scorer):
         return None
 
     def counted(self, items: Items) -> Self:
-        return replace(self, scores=np.asarray(self.from_counts(items), np.float32))
+        return replace(self, scores=np.asarray(self.from_counts(items), np.float32), picks=items.count)
 
     def refreshed(self, items: Items, was: np.ndarray, refresh: Refresh) -> Self:
         if self.from_counts(items) is not None:
             return self.counted(items)
-        return replace(self, scores=np.where(was < 0, np.float32(np.nan), self.scores[was]))
+        return replace(self, scores=np.where(was < 0, np.float32(np.nan), self.scores[was]), picks=items.count)
 
-    def order(self, allowed: np.ndarray) -> np.ndarray:
-        if "_order" not in self.__dict__:
-            ranked = np.argsort(-self.scores, kind="stable")[: np.isfinite(self.scores).sum()]
-            self.__dict__["_order"] = ranked.astype(np.int32)
-        return self.__dict__["_order"][allowed[self.__dict__["_order"]]]
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """The ranked items, the best first. Of equal scores the most picked comes first."""
+        keys = (-self.scores,) if self.picks is None else (-self.picks, -self.scores)
+        return np.lexsort(keys)[: np.isfinite(self.scores).sum()].astype(np.int32)
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        return topn.of_order(batch, self.order(batch.allowed), self.scores, n)
+        items = topn.of_order(batch, self._order[batch.allowed[self._order]], n)
+        return items, np.where(items >= 0, self.scores[items], np.float32(-np.inf))
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self.scores[items]
@@ -53,6 +57,12 @@ class BayesianAverage(ItemScores):
 class UserCount(ItemScores):
     def from_counts(self, items: Items) -> np.ndarray:
         return items.count
+
+
+@dataclass(eq=False)
+class LikedCount(ItemScores):
+    def from_counts(self, items: Items) -> np.ndarray:
+        return np.where(items.count > 0, items.liked, np.nan)
 
 
 @dataclass(eq=False)

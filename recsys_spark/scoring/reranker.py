@@ -25,6 +25,7 @@ class Reranker(Scorer):
     linear: LogLinear | None = None
     trees: Trees | None = None  # they correct `linear`
     trust: float = 1.0  # the weight of that correction
+    as_of_last_event: bool = False  # leave out item statistics, which include events after the user's last one
     # From tonight's items, by `for_items`:
     facts: np.ndarray | None = None  # [facts, items]
     times: np.ndarray | None = None  # [2, items]: of the first and last row
@@ -84,17 +85,23 @@ class Reranker(Scorer):
             score = informant.score(batch, rows, items)
             yield from (score, score - usual) if informant.predicts_ratings else (score,)
 
-        yield from self.facts[:, items]
+        current = not self.as_of_last_event
+        yield from self.facts[:, items] if current else self.facts[3:4, items]
         yield from (users.counts[rows], mean(self.scale.liked(users.values), recent))
-        for fact in self.facts[[0, 3]]:  # popularity and year, against the user's habit
+        for fact in self.facts[[0, 3] if current else [3]]:  # popularity and year, against the user's habit
             yield fact[items] - mean(fact[users.items], alike)
             yield fact[items] - mean(fact[users.items], recent)
 
-        last, born = users.last_time[rows], self.times[0]
-        yield from ((self.now - last) / DAY, (last - mean(users.times, recent)) / DAY)
-        yield from (last - self.times[:, items]) / DAY
+        last, born = np.minimum(users.last_time, self.now)[rows], self.times[0]
+        first_seen = np.where(current | (born[items] <= last), born[items], np.nan)
+        if current:
+            yield (self.now - last) / DAY
+        yield (users.last_time[rows] - mean(users.times, recent)) / DAY
+        yield (last - first_seen) / DAY
+        if current:
+            yield (last - self.times[1, items]) / DAY
         yield mean(users.times - born[users.items], recent) / DAY  # does this user pick things while they are new?
-        yield (born[items] - mean(born[users.items], recent)) / DAY
+        yield (first_seen - mean(born[users.items], recent)) / DAY
         for weights in (Weighting(self.scale, disliked=0.2).of(users), recent):
             taste = unit_rows(users.matrix(weights, len(self.genres)) @ self.genres)
             yield topn.pair_dots(taste, rows, self.genres, items)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from recsys_spark.jit import kernel
 from recsys_spark.scoring.scorer import Batch, Ranked
 
 USER_TILE = 512
@@ -18,7 +18,7 @@ ITEM_TILE = 512
 
 
 # Helpers that allocate nothing are compiled without reference counting, which would cost more than their work.
-_lean = njit(cache=True, nogil=True, _nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+_lean = kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
 _EMPTY = np.int64(-(2**63))
 _LOW = 0xFFFFFFFF
 _RUN = 128  # a long list is shifted in runs, and those that would not change are passed over
@@ -63,7 +63,7 @@ def _offer(lists: np.ndarray, user: int, item: int, score: float, indptr: np.nda
     return _score_of(kept[0])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _unpacked(keys: np.ndarray) -> Ranked:
     items, scores = np.empty(keys.shape, np.int32), np.empty(keys.shape, np.float32)
     for user in range(len(keys)):
@@ -73,9 +73,9 @@ def _unpacked(keys: np.ndarray) -> Ranked:
     return items, scores
 
 
-def _ranked(kernel: Callable[..., None], batch: Batch, n: int, *args: object) -> Ranked:
+def _ranked(fill: Callable[..., None], batch: Batch, n: int, *args: object) -> Ranked:
     lists = np.full((len(batch), n), _EMPTY)
-    kernel(lists, *batch.barred, *args)
+    fill(lists, *batch.barred, *args)
     return _unpacked(lists)
 
 
@@ -117,9 +117,15 @@ def of_scores(batch: Batch, candidates: np.ndarray, values: np.ndarray, n: int) 
     )
 
 
-def of_order(batch: Batch, order: np.ndarray, values: np.ndarray, n: int) -> Ranked:
-    """From one score an item; `order` holds the allowed items, the best first."""
-    return _ranked(_walk, batch, n, order, values)
+def of_order(batch: Batch, order: np.ndarray, n: int) -> np.ndarray:
+    """[users, n] items from one ranking for everyone; `order` holds the allowed items, the best first."""
+    return _ranked(_walk, batch, n, order)[0]
+
+
+def above_zero(ranked: Ranked) -> Ranked:
+    """The lists without scores of 0 or less, for scorers where 0 means no evidence."""
+    items, scores = ranked
+    return np.where(scores > 0, items, -1), np.where(scores > 0, scores, np.float32(-np.inf))
 
 
 @_lean
@@ -130,7 +136,7 @@ def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> np.float3
     return total
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
     out = np.empty(len(rows), np.float32)
     for at in range(len(rows)):
@@ -198,7 +204,7 @@ def _sieve(
             bar = np.float32(-np.inf)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _tiles(
     lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
     ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray, places: np.ndarray,
@@ -256,14 +262,14 @@ def _scan(
 
 
 @_lean
-def _walk(lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray, values: np.ndarray) -> None:
+def _walk(lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray) -> None:
     for user in range(len(lists)):
-        for item in order:
-            if _offer(lists, user, item, values[item], indptr, barred) > -np.inf:
+        for place in range(len(order)):
+            if _offer(lists, user, order[place], np.float32(-place), indptr, barred) > -np.inf:
                 break
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def ranks_among(best: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     """How many of a user's `best` scores, which fall, beat each value. All do, if it is NaN."""
     out = np.empty(len(rows), np.float32)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from recsys_spark.jit import kernel
 from recsys_spark.scoring.scorer import Stored
 
 _BLOCK = 256
@@ -53,7 +53,7 @@ class Trees(Stored):
         return _predict(columns, self.starts, self.features, self.thresholds, self.survivors, self.leaves)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _predict(
     columns: np.ndarray, starts: np.ndarray, features: np.ndarray, thresholds: np.ndarray, survivors: np.ndarray,
     leaves: np.ndarray,

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 
 from recsys_spark.data.histories import Histories
+from recsys_spark.jit import kernel
 from recsys_spark.scoring import least_squares, topn
 from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
 from recsys_spark.scoring.weighting import Weighting
@@ -227,7 +227,7 @@ class NonNegativeFactors(Vectors):
         return Encoded(_served(users * self.span, history.counts > 0), np.full(len(users), self.low))
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _largest_terms(
     indptr: np.ndarray,
     history: np.ndarray,

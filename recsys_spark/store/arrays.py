@@ -7,7 +7,7 @@ import numpy as np
 
 from recsys_spark.data.scale import Scale
 from recsys_spark.errors import InputError
-from recsys_spark.scoring import blend, eras, item_weights, mlp, popular, reranker, towers  # noqa: F401 - they fill KINDS
+from recsys_spark.scoring import blend, eras, item_weights, mlp, periods, popular, reranker, towers  # noqa: F401 - they fill KINDS
 from recsys_spark.scoring.scorer import KINDS, Scorer
 from recsys_spark.store.storage import Location
 

@@ -1,4 +1,8 @@
-"""The users who were erased. Only salted hashes of their IDs are kept, to drop them from every later input."""
+"""The users who were erased. Only salted hashes of their IDs are kept, to drop them from every later input.
+
+Each hash is an empty file of its own, `state/erased/<salt>-<hash>`, so erasures at the same moment cannot overwrite
+each other, even on a store with no lock.
+"""
 
 import hashlib
 import secrets
@@ -6,58 +10,82 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from recsys_spark.schema import USER_ID
-from recsys_spark.store.output import FORMAT_VERSION, Manifest, Output, read_versioned
+from recsys_spark.store.output import Manifest, Output, read_versioned
 from recsys_spark.store.storage import Location
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
+
+
+def _hash(salt: str, user: str) -> str:
+    return hashlib.sha256((salt + user).encode()).hexdigest()
+
+
+def id_as_text(table: "DataFrame") -> "Column":
+    """`user_id` as `--user` spells it."""
+    from pyspark.sql import functions as F
+
+    text = F.col(USER_ID).cast("string")
+    if dict(table.dtypes)[USER_ID] in ("double", "float"):  # pandas makes 7.0 of the ID 7
+        text = F.when(F.col(USER_ID) % 1 == 0, F.col(USER_ID).cast("decimal(38)").cast("string")).otherwise(text)
+    return F.coalesce(text, F.lit(""))
 
 
 @dataclass(frozen=True)
 class Erased:
-    salt: str
-    hashes: list[str]
+    hashes: dict[str, list[str]]  # by salt; there are several only if the first erasures raced
 
-    def hash_of(self, user: str) -> str:
-        return hashlib.sha256((self.salt + user).encode()).hexdigest()
+    def __len__(self) -> int:
+        return sum(map(len, self.hashes.values()))
 
     def holds(self, user: str) -> bool:
-        return self.hash_of(user) in self.hashes
+        return any(_hash(salt, user) in hashes for salt, hashes in self.hashes.items())
 
-    def without(self, table: "DataFrame") -> "DataFrame":
+    def among(self, table: "DataFrame") -> "Column":
+        """Whether a row is an erased user's."""
         from pyspark.sql import functions as F
 
-        if not self.hashes:
-            return table
-        text = F.col(USER_ID).cast("string")
-        if dict(table.dtypes)[USER_ID] in ("double", "float"):  # pandas makes 7.0 of the ID 7
-            text = F.when(F.col(USER_ID) % 1 == 0, F.col(USER_ID).cast("decimal(38)").cast("string")).otherwise(text)
-        hashed = F.sha2(F.concat(F.lit(self.salt), F.coalesce(text, F.lit(""))), 256)
-        return table.where(~hashed.isin(self.hashes))
+        found = F.lit(False)
+        for salt, hashes in self.hashes.items():
+            found |= F.sha2(F.concat(F.lit(salt), id_as_text(table)), 256).isin(hashes)
+        return found
+
+    def without(self, table: "DataFrame") -> "DataFrame":
+        return table.where(~self.among(table)) if self.hashes else table
 
 
-def _file(output: Output) -> Location:
-    return output.root / "state" / "erased.json"
+def _records(output: Output) -> list[Location]:
+    one_file = output.root / "state" / "erased.json"  # as format 1 kept them
+    files = [file for file in (output.root / "state" / "erased").children() if not file.name.startswith(".")]
+    return [one_file, *files] if one_file.exists() else files
 
 
 def erased(output: Output) -> Erased:
-    file = _file(output)
-    content: Manifest = read_versioned(file) if file.exists() else {"salt": secrets.token_hex(16), "hashes": []}
-    return Erased(content["salt"], content["hashes"])
+    hashes: dict[str, list[str]] = {}
+    for file in _records(output):
+        if file.name.endswith(".json"):
+            content = read_versioned(file)
+            hashes[content["salt"]] = content["hashes"]
+        else:
+            salt, _, digest = file.name.partition("-")
+            hashes.setdefault(salt, []).append(digest)
+    return Erased(hashes)
 
 
 def record(output: Output, user_ids: list[str]) -> None:
     with output.locked():
         known = erased(output)
-        hashes = sorted({*known.hashes, *map(known.hash_of, user_ids)})
-        _file(output).write_json({"format_version": FORMAT_VERSION, "salt": known.salt, "hashes": hashes})
+        salt = min(known.hashes, default=secrets.token_hex(16))
+        for user in user_ids:
+            if not known.holds(user):
+                output.mark("erased", f"{salt}-{_hash(salt, user)}").write_text("")
 
 
 def is_clean(output: Output, data: Manifest) -> bool:
     """Whether a dataset, given its manifest, was made without every user erased so far."""
-    return data["erased_users"] >= len(erased(output).hashes)
+    return data["erased_users"] >= len(erased(output))
 
 
 def latest(output: Output) -> float:
     """When a user was last erased; 0 if none was."""
-    return _file(output).modified() if _file(output).exists() else 0
+    return max((file.modified() for file in _records(output)), default=0)

@@ -11,6 +11,7 @@ from recsys_spark.data.histories import as_lists
 from recsys_spark.data.items import Items
 from recsys_spark.errors import InputError
 from recsys_spark.schema import ITEM_ID, USER_ID, USER_IDX
+from recsys_spark.scoring.lists import NON_PERSONAL
 from recsys_spark.scoring.mlp import Mlp
 from recsys_spark.scoring.scorer import Refresh, Scorer
 from recsys_spark.store import arrays, erasure
@@ -23,8 +24,13 @@ class Models:
     def __init__(self, folder: Folder) -> None:
         self.id, self.place, self.manifest = folder.id, folder.place, folder.manifest
         self.champion: str = self.manifest["champion"]
-        self.names: list[str] = self.manifest["models"]  # those asked for; popularity is saved in any case
+        self.names: list[str] = self.manifest["models"]  # those asked for; the non-personal lists are saved in any case
         self.learned: list[str] = self.manifest["learned"]  # the networks with a table of user vectors
+
+    @cached_property
+    def fallback(self) -> str:
+        """The non-personal list that did best on validation."""
+        return self.manifest.get("fallback") or next(name for name in self.scorers if name in NON_PERSONAL)
 
     @cached_property
     def scorers(self) -> dict[str, Scorer]:
@@ -56,8 +62,11 @@ class Models:
         refresh = Refresh(items, was)
         return {name: refresh(scorer) for name, scorer in self.scorers.items()}
 
+    def has(self, name: str) -> bool:
+        return name in self.names or name in self.scorers
+
     def require(self, name: str) -> str:
-        if name not in (*self.names, "popularity"):
+        if not self.has(name):
             raise InputError(f'the model "{name}" was not trained; there are {", ".join(self.names)}')
         return name
 

@@ -7,15 +7,20 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recsys_spark import __version__
 from recsys_spark.errors import InputError
-from recsys_spark.store.storage import Location, locate
+from recsys_spark.store.storage import Location, has_scheme, locate
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 FORMAT_VERSION = 1
 KINDS = "runs", "models", "datasets", "reports", "scratch"
+MANAGED = (*KINDS, "state", "current.json", "status.json")  # the names in an output folder that are this product's
 _OURS = "_recsys"  # this file marks a folder that may be deleted
+_OUTPUT = "_recsys_output"  # and this one the output itself, so that it is never read as input
 _ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
 
 Manifest = dict[str, Any]
@@ -25,12 +30,21 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+class Damaged(InputError):
+    """A stored file cannot be read."""
+
+
+def is_output(folder: Location) -> bool:
+    """Whether this product has written to a folder."""
+    return (folder / _OUTPUT).exists() or any((each / _OURS).exists() for each in (folder / "datasets").children())
+
+
 def read_versioned(file: Location) -> Manifest:
     try:
         content = file.read_json()
         version = content["format_version"]
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged, or was not written by recsys-spark") from None
+        raise Damaged(f"{file} is damaged, or was not written by recsys-spark") from None
     if version != FORMAT_VERSION:
         raise InputError(f"{file} has format {version}, and this release reads {FORMAT_VERSION}: upgrade recsys-spark")
     return content
@@ -56,16 +70,35 @@ class Folder:
 
 class Output:
     def __init__(self, path: str) -> None:
-        self.root = locate(path)
+        self.root, self._named_as_shared = locate(path), has_scheme(path)
         if self.root.exists() and not self.root.is_folder():
             raise InputError(f"the output {self.root} is a file; name a folder")
 
+    def require_reachable(self, spark: "SparkSession") -> None:
+        """On a cluster, each executor would write its part of a table to its own disk."""
+        if type(self.root) is Location and not (
+            self._named_as_shared or str(spark.sparkContext.master).startswith("local")
+        ):
+            raise InputError(
+                f"this cluster's default file system is the local disk, so executors cannot reach {self.root}. "
+                f"Give the output as a URI such as hdfs:///path, or as {self.root.uri} if every machine mounts it"
+            )
+
+    def claim(self) -> None:
+        """Mark the folder as an output, before anything else is written to it."""
+        if not (self.root / _OUTPUT).exists():
+            if (self.root / "status.json").exists() and not is_output(self.root):
+                read_versioned(self.root / "status.json")  # another program's would be overwritten
+            (self.root / _OUTPUT).write_text("")
+
     def locked(self) -> AbstractContextManager[None]:
         """For the moments in which shared files change: publishing, rolling back and deleting."""
+        self.claim()
         return (self.root / "state" / "lock").locked()
 
     def begin(self, kind: str) -> Location:
         """A new folder. Its name sorts by time."""
+        self.claim()
         place = self.root / kind / f"{now():%Y%m%dT%H%M%S%f}Z-{uuid.uuid4().hex[:6]}"
         (place / _OURS).write_text("")
         return place
@@ -101,7 +134,20 @@ class Output:
 
     def current(self) -> Folder | None:
         pointer = self.root / "current.json"
-        return self.open("runs", read_versioned(pointer)["run_id"]) if pointer.exists() else None
+        try:
+            run_id = str(read_versioned(pointer).get("run_id")) if pointer.exists() else None
+            if run_id and not (self.root / "runs" / run_id / "manifest.json").exists():
+                raise Damaged(f"{pointer} names a run that is not there")
+        except Damaged as error:
+            raise Damaged(
+                f"{error}. To mend it, find a run with `recsys runs`, then `recsys rollback RUN_ID`"
+            ) from None
+        return self.open("runs", run_id) if run_id else None
+
+    def current_if_readable(self) -> Folder | None:
+        with suppress(Damaged):
+            return self.current()
+        return None
 
     def mark(self, what: str, name: str) -> Location:
         """A small file that says something of a finished folder, which itself never changes."""

@@ -1,6 +1,7 @@
 """Writing a run: its tables, their checks, its manifest and report; and publishing it if it passes."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from importlib import metadata
@@ -11,8 +12,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import schema
-from recsys_spark.errors import RecsysError, redact
-from recsys_spark.evaluation import hindsight
+from recsys_spark.config import Store
+from recsys_spark.data.dataset import Dataset
+from recsys_spark.errors import RecsysError, innermost, redact
+from recsys_spark.evaluation import baselines, hindsight
 from recsys_spark.report import run_page
 from recsys_spark.scoring.night import Night
 from recsys_spark.store import checks, erasure, publish, retention
@@ -42,7 +45,9 @@ def write(night: Night, output: Output, place: Location, started: datetime, modi
         if not erasure.is_clean(output, dataset.manifest):
             found.append(Check("erasure", False, "a user was erased while this run was going"))
         if published and not settings.score.users_file:
-            found += checks.against(manifest, published.manifest, settings)
+            earlier = Dataset(output.open("datasets", published.manifest["dataset"]))
+            erased = checks.Erasures.since(night.spark, earlier, night.erased)
+            found += checks.against(manifest, published.manifest, settings, erased)
         failed = [check for check in found if not check.passed and not (check.forceable and settings.force)]
         verdict = "refused" if failed else "partial" if settings.score.users_file else "passed"
         manifest |= {
@@ -56,14 +61,28 @@ def write(night: Night, output: Output, place: Location, started: datetime, modi
             publish.withdraw(output, night.models.id)
         run = Folder.finish(place, manifest)
         if verdict == "passed":
-            publish.point_at(output, run, settings.store.catalog_schema)
-        try:
-            retention.sweep(output, settings.store, spare=run.id)
-        except (OSError, RecsysError) as error:
-            if erasure.latest(output):  # then deleting is a duty
+            try:
+                publish.point_at(output, run, settings.store.catalog_schema)
+            except BaseException:
+                with suppress(Exception):  # its manifest and report would say that it was published
+                    if (current := output.current()) is None or current.id != run.id:
+                        output.delete(place)
                 raise
-            log.warning("old folders were not cleared: %s", error)
+        _clean_up(output, settings.store, run)
     return run
+
+
+def _clean_up(output: Output, store: Store, run: Folder) -> None:
+    """The verdict stands whatever happens here. Only a folder that holds an erased user has to go."""
+    try:
+        retention.sweep(output, store, spare=run.id)
+    except Exception as error:  # Hadoop's are not OSErrors
+        if left := retention.holding_erased_users(output):
+            raise RecsysError(
+                f"run {run.id} is {'published' if run.manifest['verdict'] == 'passed' else 'written'}, but {left[0]} "
+                f"holds an erased user and could not be deleted: {innermost(error)}. The next run tries again"
+            ) from error
+        log.warning("old folders were not cleared: %s", innermost(error))
 
 
 def _write_tables(night: Night, place: Location, live: list[dict], timings: dict[str, float]) -> dict[str, DataFrame]:
@@ -101,6 +120,7 @@ def _manifest(night: Night, started: datetime) -> Manifest:
     return {
         "started_at": started.isoformat(),
         "champion": night.champion,
+        "beaten": baselines.ahead_of(night.champion, trained["metrics"]),
         "quality": next((row for row in trained["metrics"] if wanted.items() <= row.items()), None),
         "split": trained["data"]["split"],
         "trained_rows": trained["data"]["counts"]["input_rows"],

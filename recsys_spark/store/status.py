@@ -15,6 +15,7 @@ def recorded(output: Output, command: str) -> Iterator[dict[str, Any]]:
     """An attempt that is killed leaves `running`. Add to what this yields to say more."""
     file = output.root / "status.json"
     status: dict[str, Any] = {"format_version": FORMAT_VERSION, "command": command, "started_at": now().isoformat()}
+    output.claim()
     file.write_json(status | {"state": "running"})
     code, message = 0, None
     try:
@@ -24,6 +25,13 @@ def recorded(output: Output, command: str) -> Iterator[dict[str, Any]]:
         message = cause_of(error)
         raise
     finally:
-        ending = {"state": STATES[code], "exit_status": code, "message": message, "finished_at": now().isoformat()}
+        ending: dict[str, Any] = {
+            "state": STATES[code],
+            "exit_status": code,
+            "message": message,
+            "finished_at": now().isoformat(),
+        }
+        with suppress(Exception):
+            ending["published_run_id"] = (published := output.current()) and published.id
         with suppress(Exception if code else ()):  # type: ignore[arg-type]  # a full disk must not hide the first error
             file.write_json(status | ending)

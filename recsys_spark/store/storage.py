@@ -23,7 +23,10 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from recsys_spark.errors import redact
+from recsys_spark.errors import InputError, innermost, redact, remember_secrets
+
+_WHOLE_UPLOADS = "s3", "s3a", "s3n", "gs"  # an object appears whole, when it is closed
+_ATOMIC_RENAMES = "hdfs", "viewfs", "webhdfs"  # a rename can replace a file in one step
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,15 @@ class Location:
     @property
     def parent(self) -> "Location":
         return type(self)(self.path.rstrip("/").rpartition("/")[0] or "/")
+
+    def parents(self) -> list["Location"]:
+        """The folders above this, the nearest first."""
+        return [self.parent, *self.parent.parents()] if urlparse(self.uri).path.strip("/") else []
+
+    def holds(self, other: "Location") -> bool:
+        """Whether `other` is this or lies below it."""
+        own, theirs = (os.path.realpath(each.path) if type(each) is Location else each.path for each in (self, other))
+        return f"{theirs}/".startswith(f"{own.rstrip('/')}/")
 
     @property
     def uri(self) -> str:
@@ -84,6 +96,8 @@ class Location:
     def delete(self) -> None:
         if self.is_folder():
             shutil.rmtree(self.path, ignore_errors=True)  # another run may be deleting it too
+            if self.exists():
+                shutil.rmtree(self.path)  # to raise the reason
         else:
             Path(self.path).unlink(missing_ok=True)
 
@@ -164,7 +178,7 @@ class HadoopLocation(Location):
     def _at(self, path: str | None = None) -> tuple[Any, Any]:
         """Hadoop's file system and path objects."""
         spark = _spark()
-        target = spark._jvm.org.apache.hadoop.fs.Path(path or self.path)
+        target = spark._jvm.org.apache.hadoop.fs.Path(path or re.sub(r"^([^/]*//[^/]*)$", r"\1/", self.path))
         return target.getFileSystem(spark._jsc.hadoopConfiguration()), target
 
     def _call(self, method: str, *args: Any) -> Any:
@@ -197,7 +211,8 @@ class HadoopLocation(Location):
         return io.BufferedReader(_JavaStream(self._call("open")), 1 << 18)
 
     def delete(self) -> None:
-        self._call("delete", True)
+        if not self._call("delete", True) and self.exists():
+            raise OSError(f"cannot delete {self}")
 
     @contextmanager
     def fetched(self) -> Iterator[Path]:
@@ -212,11 +227,19 @@ class HadoopLocation(Location):
             yield Path(scratch, self.name)
             system, target = self._at()
             source = self._at(f"file://{scratch}/{self.name}")[1]
-            if urlparse(self.path).scheme not in ("hdfs", "viewfs", "webhdfs"):
-                system.copyFromLocalFile(False, True, source, target)  # an object appears whole, when it is closed
+            scheme = urlparse(self.path).scheme
+            if scheme in _WHOLE_UPLOADS:
+                system.copyFromLocalFile(False, True, source, target)
                 return
             draft = self._at((self.parent / f".{uuid.uuid4().hex}").path)[1]
             system.copyFromLocalFile(False, True, source, draft)
+            if scheme not in _ATOMIC_RENAMES:
+                # Azure empties a file that is written in place. This way it is whole or, for a moment, absent.
+                if not (
+                    system.rename(draft, target) or (system.delete(target, False) and system.rename(draft, target))
+                ):
+                    raise OSError(f"cannot replace {self}")
+                return
             spark = _spark()
             hadoop = spark._jvm.org.apache.hadoop.fs
             overwrite = spark.sparkContext._gateway.new_array(hadoop.Options.Rename, 1)
@@ -258,13 +281,26 @@ def locate(path: str) -> Location:
     """A path with no scheme means what it means to Spark: the cluster's default file system, or the local disk."""
     if path.startswith("file:"):
         return Location(unquote(urlparse(path).path))
-    if re.match(r"\w[\w+.-]*://", path):
-        return HadoopLocation(path)
+    if has_scheme(path):
+        remember_secrets(path)
+        return _qualified(path)
     spark = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
-    if spark and spark._instantiatedSession:
-        system = HadoopLocation("/")._at()[0]
-        if system.getUri().getScheme() != "file":
-            return HadoopLocation(
-                system.makeQualified(HadoopLocation(f"./{path}" if path[0] != "/" else path)._at()[1]).toString()
-            )
+    if spark and spark._instantiatedSession and HadoopLocation("/")._at()[0].getUri().getScheme() != "file":
+        return _qualified(path if path.startswith("/") else f"./{path}")
     return Location(os.path.abspath(os.path.expanduser(path)))
+
+
+def has_scheme(path: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]*:/", path) is not None
+
+
+def _qualified(path: str) -> Location:
+    """With the scheme and the host that Hadoop gives it: `hdfs:///data` is on the default file system's name node."""
+    from py4j.protocol import Py4JJavaError
+    from pyspark.errors import PySparkException
+
+    try:
+        system, target = HadoopLocation(path)._at()
+        return HadoopLocation(system.makeQualified(target).toString())
+    except (Py4JJavaError, PySparkException) as error:
+        raise InputError(f"cannot open {redact(path)}: {innermost(error)}") from None

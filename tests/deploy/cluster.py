@@ -111,10 +111,13 @@ def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(clust
         *("--conf", "spark.sql.shuffle.partitions=3", "--name", "named-by-the-user"),
     ]
     options = {"env": os.environ | {"SPARK_HOME": str(SPARK), "SPARK_LOCAL_IP": "127.0.0.1"}, "cwd": tmp_path}
-    subprocess.run([*submit, ROOT / "jobs/train.py", *job, "--output", tmp_path / "cluster"], check=True, **options)
+    local_path = subprocess.run([*submit, ROOT / "jobs/train.py", *job, "--output", tmp_path / "lost"], **options)
+    assert local_path.returncode == 2 and not (tmp_path / "lost/datasets").exists()
+    shared = (tmp_path / "cluster").as_uri()
+    subprocess.run([*submit, ROOT / "jobs/train.py", *job, "--output", shared], check=True, **options)
 
     # Python runs on an executor only inside a task, so its first appearance is the middle of the scoring job.
-    scoring = subprocess.Popen([*submit, ROOT / "jobs/score.py", *job, "--output", tmp_path / "cluster"], **options)
+    scoring = subprocess.Popen([*submit, ROOT / "jobs/score.py", *job, "--output", shared], **options)
     while not (victim := busy_executor(workers)):
         assert scoring.poll() is None
         time.sleep(0.05)
