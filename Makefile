@@ -10,7 +10,7 @@ install: .venv/installed ## build .venv
 
 .venv/installed: setup.py
 	python=$$(scripts/prerequisites.sh) && "$$python" -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,petastorm]'
 	touch $@
 
 demo: install ## run the main job on generated data, and print sample lists
@@ -21,10 +21,11 @@ demo: install ## run the main job on generated data, and print sample lists
 test: install ## run the tests; with RECSYS_DATA set, those on real ratings too
 	$(BIN)/pytest
 
-lint: install ## ruff on all code, mypy on the source
+lint: install ## ruff on all code, mypy and the order of imports on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: install ## format the code, and write docs/settings.md again
 	$(BIN)/ruff check --fix .
@@ -41,7 +42,7 @@ package-test: install ## run the main job from a wheel and from git, in clean en
 	$(BIN)/pytest tests/deploy/package.py
 
 bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the real sets
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet --editable '.[bench,petastorm]'
 	$(if $(DATA),$(BIN)/python benchmarks/quality.py $(DATA))
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
 	$(BIN)/python benchmarks/growth.py

@@ -28,7 +28,6 @@ ratings = spark.read.csv(ratings_file, "user int, item int, rating float, time l
 ratings = ratings.select("user", "item", F.lit(1.0).alias("rating")).cache()
 ratings.count()
 
-started = time.perf_counter()
 als = ALS(
     rank=64, maxIter=10, regParam=0.05, implicitPrefs=True, alpha=5, numUserBlocks=cores, numItemBlocks=cores, seed=0
 )
@@ -37,6 +36,4 @@ fitted = time.perf_counter()
 lists = model.recommendForAllUsers(10).select("user", F.posexplode("recommendations"))
 lists.select("user", "pos", "col.*").write.parquet(f"{folder}/lists")
 with open(f"{folder}/seconds.json", "w") as file:
-    json.dump({"fit": fitted - started, "recommend": time.perf_counter() - fitted}, file)
-model.userFactors.write.parquet(f"{folder}/users")
-model.itemFactors.write.parquet(f"{folder}/items")
+    json.dump({"recommend": time.perf_counter() - fitted}, file)

@@ -2,6 +2,6 @@
 
 import sys
 
-from recsys_spark.cli import main
+from recsys_spark.cli.main import main
 
 sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,3 +1,3 @@
-from recsys_spark.cli import main
+from recsys_spark.cli.main import main
 
 raise SystemExit(main())

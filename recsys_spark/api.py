@@ -9,22 +9,25 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark import config, schema
-from recsys_spark.data import prepare, stage
-from recsys_spark.data.dataset import Dataset
-from recsys_spark.data.layout import PAIRS
-from recsys_spark.data.read import Source
-from recsys_spark.errors import InputError
-from recsys_spark.evaluation import selection
+from recsys_spark import config
+from recsys_spark.batch.scoring_run import ScoringRun
+from recsys_spark.core import schema, session
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.settings_group import setting
+from recsys_spark.dataset import prepare
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.ingest import stage
+from recsys_spark.ingest.inputs import find_inputs
+from recsys_spark.ingest.layout import PAIRS
+from recsys_spark.ingest.read import Source
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import register
 from recsys_spark.models.training import Training
-from recsys_spark.scoring.night import Night
-from recsys_spark.section import setting
-from recsys_spark.store import erasure
-from recsys_spark.store import models as saved
-from recsys_spark.store.models import Models
-from recsys_spark.store.output import Output
+from recsys_spark.storage import erased_users
+from recsys_spark.storage.output import Output
+from recsys_spark.training import saved
+from recsys_spark.training import train as training
+from recsys_spark.training.saved import SavedModels
 
 __all__ = ["InputError", "Model", "Recommender", "Training", "fit", "load", "register", "setting"]
 
@@ -33,7 +36,7 @@ class Recommender:
     """Fitted models, and the ratings that they score from. Make one with `fit` or `load`."""
 
     def __init__(
-        self, spark: SparkSession, values: dict[str, Any], output: Output, models: Models, dataset: Dataset
+        self, spark: SparkSession, values: dict[str, Any], output: Output, models: SavedModels, dataset: Dataset
     ) -> None:
         self._spark, self._values, self._output, self._models, self._dataset = spark, values, output, models, dataset
 
@@ -46,41 +49,48 @@ class Recommender:
         """The best on validation first."""
         return list(self._models.names)
 
-    def _night(self, **changes: Any) -> Night:
+    def _scoring_run(self, model: str | None = None, **changes: Any) -> ScoringRun:
         # The DataFrames are lazy, so what they read stays until retention clears the scratch folder.
-        settings = config.build(self._values | changes)
-        scratch, erased = self._output.begin("scratch"), erasure.erased(self._output)
-        return Night(self._spark, settings, self._dataset, self._models, scratch, erased)
+        settings = config.load(self._values | changes)
+        if model:  # any that was saved, whether or not its plug-in is named
+            settings = settings.model_copy(update={"models": (model,), "champion": model})
+        scratch, erased = self._output.begin("scratch"), erased_users.erased(self._output)
+        return ScoringRun(self._spark, settings, self._dataset, self._models, scratch, erased)
 
     def with_ratings(self, ratings: DataFrame, items: DataFrame | None = None) -> "Recommender":
         """The same models, scoring from these ratings. New users and rows count without a refit."""
-        settings = config.build(self._values)
-        inputs = prepare.sources(settings, ratings, items)
+        settings = config.load(self._values)
+        inputs = find_inputs(settings, ratings, items)
         dataset = prepare.prepare(self._spark, settings, self._output, inputs, split_it=False)
         return Recommender(self._spark, self._values, self._output, self._models, dataset)
 
     def recommend(self, n: int = 10, model: str | None = None) -> DataFrame:
         """`user_id, rank, item_id, score, source, because_item_id, title, genres` for every user."""
-        name = model or self.champion
-        night = self._night(top_n=n, models=[name], champion=name)
-        return night.flattened(night.lists()).drop(schema.MODEL)
+        scoring = self._scoring_run(model or self.champion, top_n=n)
+        return scoring.flattened(scoring.lists()).drop(schema.MODEL)
 
     def predict(self, pairs: DataFrame, model: str | None = None) -> DataFrame:
         """`user_id, item_id, prediction`, by `model` or by the one with the lowest validation RMSE."""
         staged = stage.id_table(self._spark, Source.of(pairs, PAIRS), self._output.begin("scratch") / "pairs")
-        return self._night().predictions(staged, model).select(schema.USER_ID, schema.ITEM_ID, schema.PREDICTION)
+        return self._scoring_run().predictions(staged, model).select(schema.USER_ID, schema.ITEM_ID, schema.PREDICTION)
 
     def similar_items(self, n: int = 10, model: str | None = None) -> DataFrame:
         """`item_id, rank, similar_item_id, score, source`; the score is a cosine."""
-        return self._night(top_n=n).similar_items(model and self._models.require(model))
+        return self._scoring_run(top_n=n).similar_items(model and self._models.require(model))
 
     def popular_items(self, n: int = 10) -> DataFrame:
         """`rank, item_id, bayesian_average, rating_count, title, genres`: the list of `popularity`."""
-        return self._night(top_n=n).popular_items().orderBy(F.col(schema.RANK))
+        return self._scoring_run(top_n=n).popular_items().orderBy(F.col(schema.RANK))
 
     def metrics(self) -> DataFrame:
         """`model, split, metric, k, value, low, high`, on the validation and the test rows."""
-        return self._night().metrics([])
+        return self._scoring_run().metrics([])
+
+
+def _classic(spark: SparkSession) -> SparkSession:
+    if type(spark).__module__.startswith("pyspark.sql.connect"):
+        raise InputError(session.CONNECT_REFUSAL)
+    return spark
 
 
 def fit(
@@ -96,7 +106,7 @@ def fit(
     `settings` takes the names of `--set`, such as `{"als.factors": 128}`. Datasets and models are kept under `output`;
     without it, in a temporary folder that lasts as long as the process, which only a local session can use.
     """
-    spark = ratings.sparkSession
+    spark = _classic(ratings.sparkSession)
     if output is None:
         if not str(spark.sparkContext.master).startswith("local"):
             raise InputError("on a cluster, pass output=: a folder that the executors can reach")
@@ -104,14 +114,14 @@ def fit(
         atexit.register(shutil.rmtree, output, ignore_errors=True)
         output = f"file://{output}"
     values = config.flatten(settings or {}) | ({"models": models} if models else {})
-    built, store = config.build(values), Output(output)
-    dataset = prepare.prepare(spark, built, store, prepare.sources(built, ratings, items))
-    return Recommender(spark, values, store, selection.train(spark, built, store, dataset), dataset)
+    built, store = config.load(values), Output(output)
+    dataset = prepare.prepare(spark, built, store, find_inputs(built, ratings, items))
+    return Recommender(spark, values, store, training.train(spark, built, store, dataset), dataset)
 
 
 def load(spark: SparkSession, output: str, settings: Mapping[str, Any] | None = None) -> Recommender:
     """The newest accepted models under `output`, with the ratings that they were trained on."""
-    values, store = config.flatten(settings or {}), Output(output)
+    spark, values, store = _classic(spark), config.flatten(settings or {}), Output(output)
     store.require_reachable(spark)
-    models = saved.required(store, config.build(values).as_of)
+    models = saved.required(store, config.load(values).as_of)
     return Recommender(spark, values, store, models, Dataset(store.open("datasets", models.manifest["dataset"])))

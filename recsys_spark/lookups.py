@@ -12,24 +12,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark import schema
-from recsys_spark.config import Rules, Score, Settings
-from recsys_spark.data.dataset import Dataset, positions, with_id
-from recsys_spark.data.histories import Histories
-from recsys_spark.errors import InputError
-from recsys_spark.schema import EXCLUDED, ITEM_ID, USER_ID
+from recsys_spark.batch.standalone_rules import resolved_rules
+from recsys_spark.core import schema
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.ids import as_text, is_in, positions
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.schema import EXCLUDED, ITEM_ID, USER_ID
+from recsys_spark.core.settings import Rules, Score, Settings
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring import rules
-from recsys_spark.scoring.engine import Engine, learned_column
+from recsys_spark.scoring.engine import ScoringEngine, learned_column
 from recsys_spark.scoring.lists import NON_PERSONAL, Lists
 from recsys_spark.scoring.scorer import Batch
 from recsys_spark.scoring.similar import Neighbours
 from recsys_spark.scoring.towers import Towers
-from recsys_spark.store import erasure
-from recsys_spark.store import models as saved
-from recsys_spark.store.models import Models
-from recsys_spark.store.output import Output
-
-TASTE_ROWS = 10  # a stated taste counts as this many ratings
+from recsys_spark.storage import erased_users
+from recsys_spark.storage.output import Output
+from recsys_spark.training import saved
+from recsys_spark.training.saved import SavedModels
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Lookups:
     def __init__(self, output: Output, settings: Settings, model: str | None = None) -> None:
         """The published run answers; before there is one, or for a model that it lacks, the newest accepted models."""
         self.output, self.run, self.encoding = output, output.current(), settings.data.encoding
-        published = Models(output.open("models", self.run.manifest["models"])) if self.run else None
+        published = SavedModels(output.open("models", self.run.manifest["models"])) if self.run else None
         self.models = published if published and (not model or published.has(model)) else saved.required(output)
         self.dataset = Dataset(output.open("datasets", (self.run or self.models).manifest["dataset"]))
         self.model = model and self.models.require(model)
@@ -65,18 +65,18 @@ class Lookups:
     def _resolved(self) -> tuple[np.ndarray, pa.Table | None]:
         """The allowed items, and the exclusions that were given here. Item rules add to those of the published run."""
         given = Rules(catalogue_only=not self.run).model_copy(update=self.changed_rules)
-        with rules.resolved(given, self.dataset, self.output, self.encoding) as found:
+        with resolved_rules(given, self.dataset, self.output, self.encoding) as found:
             allowed = found.allowed
             exclusions = pa.Table.from_pandas(found.exclusions.toPandas()) if found.exclusions else None
         if self.run:
-            allowed[(self.run.place / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
+            allowed[(self.run.location / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
         return allowed, exclusions
 
     @cached_property
-    def engine(self) -> Engine:
-        scorers = self.models.for_tonight(self.dataset, self.items)
+    def engine(self) -> ScoringEngine:
+        scorers = self.models.for_dataset(self.dataset, self.items)
         in_force = self.published_rules.model_copy(update=self.changed_rules)
-        return Engine.of(scorers, self.dataset, self.items, in_force, self._resolved[0], self.models.fallback)
+        return ScoringEngine.of(scorers, self.dataset, self.items, in_force, self._resolved[0], self.models.fallback)
 
     def note_on_rules(self, obeyed: Container[str]) -> str | None:
         """What became of the rules that differ from the published run's, of which a look-up obeys only some."""
@@ -92,14 +92,15 @@ class Lookups:
         }
 
     def _indices(self, ids: list[str]) -> np.ndarray:
-        found = positions(pa.array(ids, pa.string()), self.dataset.catalogue[ITEM_ID])
+        found = positions(ids, self.dataset.catalogue[ITEM_ID])
         if (found < 0).any():
             raise InputError(f'there is no item "{ids[found.argmin()]}"')
         return found
 
     def _row(self, user: str) -> pa.Table:
-        table = (self.dataset.place / "users").read_table(filters=with_id(USER_ID, user))
-        return table.slice(0, 0) if erasure.erased(self.output).holds(user) else table
+        table = (self.dataset.location / "users").rows_with(USER_ID, [user])
+        erased = any(map(erased_users.erased(self.output).holds, as_text(table[USER_ID]).to_pylist()))
+        return table.slice(0, 0) if erased else table
 
     def _answer(self, lists: Lists, note: str | None = None) -> Answer:
         rows = []
@@ -110,7 +111,7 @@ class Lookups:
                 | self._described(lists.items[0, place])
                 | {
                     schema.SCORE: float(lists.scores[0, place]),
-                    schema.SOURCE: self.engine.lister.sources[lists.sources[0, place]],
+                    schema.SOURCE: self.engine.builder.sources[lists.sources[0, place]],
                 }
                 | {schema.BECAUSE: reason.get(ITEM_ID), "because_title": reason.get(schema.TITLE)}
             )
@@ -118,7 +119,7 @@ class Lookups:
 
     def _listed(self, batch: Batch, n: int) -> Answer:
         model = self.model or self.models.require(self.champion)
-        answer = self._answer(self.engine.lister.lists(model, batch, n, explain=True))
+        answer = self._answer(self.engine.builder.lists(model, batch, n, explain=True))
         if self.model and model not in (row[schema.SOURCE] for row in answer.rows):
             return replace(answer, note=f"{model} has no list for this user, so this is from its fallback")
         return answer
@@ -128,21 +129,21 @@ class Lookups:
         if not len(row):
             model = self.model if self.model in NON_PERSONAL else self.models.fallback
             note = f'user "{user}" is unknown, so this is the list for new users, by {model}'
-            return self._answer(self.engine.for_a_stranger(str(model), n), note)
+            return self._answer(self.engine.for_cold_user(str(model), n), note)
         for key in self.engine.widths:
-            found = (self.models.place / "users" / key).read_table(filters=with_id(USER_ID, user))["vector"]
+            found = (self.models.location / "users" / key).rows_with(USER_ID, [user])["vector"]
             row = row.append_column(learned_column(key), found if len(found) else pa.nulls(1, found.type))
-        tables = [given.filter(with_id(USER_ID, user))] if (given := self._resolved[1]) else []
-        if self.run and (self.run.place / "exclusions").exists():
-            tables.append((self.run.place / "exclusions").read_table(filters=with_id(USER_ID, user)))
+        tables = [given.filter(is_in(given.schema, USER_ID, [user]))] if (given := self._resolved[1]) else []
+        if self.run and (self.run.location / "exclusions").exists():
+            tables.append((self.run.location / "exclusions").rows_with(USER_ID, [user]))
         excluded = [item for table in tables for items in table[EXCLUDED].to_pylist() for item in items]
         row = row.append_column(EXCLUDED, pa.array([excluded], pa.list_(pa.int32())))
         return self._listed(self.engine.batch(row), n)
 
     def for_liked(self, ids: list[str], n: int) -> Answer:
         items, scale = np.unique(self._indices(ids)), self.dataset.scale
-        user = Histories.of(np.array([0, len(items)]), items, scale.high if scale.rated else 1.0, self.items.now)
-        return self._listed(self.engine.visitor(user), n)
+        user = Interactions.of(np.array([0, len(items)]), items, scale.high if scale.rated else 1.0, self.items.now)
+        return self._listed(self.engine.cold_user(user), n)
 
     def for_profile(self, tastes: dict[str, float], n: int) -> Answer:
         content, scale = self.items.content, self.dataset.scale
@@ -155,26 +156,23 @@ class Lookups:
             if scale.rated and not scale.low <= rating <= scale.high:
                 raise InputError(f"{name}={rating:g} is outside the ratings' scale of {scale.low:g} to {scale.high:g}")
         tastes = {genres[name.casefold()]: rating for name, rating in tastes.items()}
-        batch, towers = self.engine.visitor(), self.engine.lister.scorers.get("two_tower")
-        if self.model not in (None, "two_tower", *NON_PERSONAL):
-            raise InputError(f"{self.model} cannot answer --profile; two_tower and the non-personal lists can")
-        if isinstance(towers, Towers) and self.model not in NON_PERSONAL:
-            # A genre that is not named counts as one that the user is lukewarm about.
-            ratings = np.array([tastes.get(name, (scale.low + scale.high) / 2) for name in towers.features.genres])
-            ratings = np.append(ratings, (ratings.mean() + np.mean(list(tastes.values()))) / 2)
-            batch.learned["tastes"] = TASTE_ROWS * np.array([[ratings, np.ones_like(ratings)]])
-            return self._answer(self.engine.lister.lists("two_tower", batch, n))
+        batch, scorers = self.engine.cold_user(), self.engine.builder.scorers
+        for name, scorer in scorers.items():
+            if isinstance(scorer, Towers) and self.model in (None, name):
+                return self._answer(self.engine.builder.lists(name, scorer.with_profile(batch, tastes), n))
+        if self.model not in (None, *NON_PERSONAL):
+            raise InputError(f"{self.model} cannot answer --profile; a content model and the non-personal lists can")
         liked = tuple(name for name, rating in tastes.items() if scale.liked(rating))
         flags = content.genre_flags(liked or tuple(tastes)).any(axis=1)
         batch = replace(batch, allowed=batch.allowed & (flags if liked else ~flags))
         where = f"within {', '.join(liked)}" if liked else f"outside {', '.join(tastes)}"
-        model, why = (self.model, "") if self.model else (self.models.fallback, "two_tower was not trained, so ")
-        return self._answer(self.engine.lister.lists(model, batch, n), f"{why}this is {model} {where}")
+        model, why = (self.model, "") if self.model else (self.models.fallback, "no content model was trained, so ")
+        return self._answer(self.engine.builder.lists(model, batch, n), f"{why}this is {model} {where}")
 
     def similar(self, item: str, n: int) -> Answer:
         own, limit = self._indices([item]), self.similar_candidates
         near = Neighbours.among(
-            self.engine.lister.scorers, self.items, self.dataset.scale, self.engine.allowed, limit, self.model
+            self.engine.builder.scorers, self.items, self.dataset.scale, self.engine.allowed, limit, self.model
         )
         (items,), (cosines,), (space,) = near.of(own, n)
         rows = [
@@ -190,7 +188,7 @@ class Lookups:
         )
 
     def history(self, user: str, n: int | None) -> Answer:
-        rows = Histories.from_arrow(self._row(user))
+        rows = Interactions.from_arrow(self._row(user))
         if not len(rows):
             raise InputError(f'there is no user "{user}"')
         times = [datetime.fromtimestamp(time, UTC).isoformat() if self.dataset.timed else None for time in rows.times]

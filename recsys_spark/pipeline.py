@@ -1,61 +1,75 @@
-"""The nightly run."""
+"""The nightly run: prepare, train, score, check, report, publish, clean up."""
 
 from datetime import datetime, timedelta
 
 from pyspark.sql import SparkSession
 
-from recsys_spark.config import Settings
-from recsys_spark.data.dataset import Dataset
-from recsys_spark.data.prepare import Inputs, prepare
-from recsys_spark.evaluation import selection
-from recsys_spark.scoring.night import Night
-from recsys_spark.store import erasure, runs
-from recsys_spark.store import models as saved
-from recsys_spark.store.models import Models
-from recsys_spark.store.output import Folder, Output, now
-from recsys_spark.terminal import log
+from recsys_spark.batch.scoring_run import ScoringRun
+from recsys_spark.core.settings import Settings
+from recsys_spark.core.terminal import log, timed
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.prepare import prepare
+from recsys_spark.ingest.inputs import Inputs
+from recsys_spark.publishing import pointer, retention
+from recsys_spark.publishing.runs import DraftRun
+from recsys_spark.report import run_page
+from recsys_spark.storage import erased_users
+from recsys_spark.storage.output import Folder, Output, now
+from recsys_spark.training import saved
+from recsys_spark.training import train as training
+from recsys_spark.training.saved import SavedModels
 
 
 def run(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> Folder:
-    """Preprocess, train unless the models are young enough, score, check and publish."""
+    """Every step. Training is skipped while the newest models are younger than `train.max_age_days`."""
     started = now()
     models = _young_models(settings, output)
     dataset = prepare(spark, settings, output, inputs, split_it=models is None)
-    models = models or selection.train(spark, settings, output, dataset)
-    return _score(spark, settings, output, inputs, dataset, models, started)
+    models = models or training.train(spark, settings, output, dataset)
+    return _score_and_publish(spark, settings, output, inputs, dataset, models, started)
 
 
-def train(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> Models:
-    return selection.train(spark, settings, output, prepare(spark, settings, output, inputs))
+def train(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> SavedModels:
+    return training.train(spark, settings, output, prepare(spark, settings, output, inputs))
 
 
 def score(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> Folder:
-    """Lists from the newest accepted models and tonight's ratings."""
+    """Every step but training, with the newest accepted models."""
     started, models = now(), saved.required(output, settings.as_of)
     dataset = prepare(spark, settings, output, inputs, split_it=False)
-    return _score(spark, settings, output, inputs, dataset, models, started)
+    return _score_and_publish(spark, settings, output, inputs, dataset, models, started)
 
 
-def _score(
+def _score_and_publish(
     spark: SparkSession,
     settings: Settings,
     output: Output,
     inputs: Inputs,
     dataset: Dataset,
-    models: Models,
+    models: SavedModels,
     started: datetime,
 ) -> Folder:
-    modified = max((file.modified() for file in inputs[0].files), default=None)
-    with output.scratch() as scratch:
-        night = Night(spark, settings, dataset, models, scratch, erasure.erased(output))
-        with output.attempt("runs") as place:
-            return runs.write(night, output, place, started, modified)
+    """The finished run. Its manifest's `verdict` is `passed` (and it is published), `refused` or `partial`."""
+    with output.scratch() as scratch, output.attempt("runs") as folder:
+        scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output))
+        draft = DraftRun(scoring, output, folder, started)
+        draft.write_tables()
+        draft.check_tables(inputs[0].modified())
+        with output.locked():
+            published = pointer.last_published(output)
+            draft.decide(published)
+            with timed("report", draft.timings):
+                report = run_page.render(draft.manifest, folder, dataset, models, published)
+                (folder / "report.html").write_text(report)
+            finished = draft.finish_and_publish(published)
+            retention.clean_up(output, settings.store, finished, any_erased=len(scoring.erased) > 0)
+    return finished
 
 
-def _young_models(settings: Settings, output: Output) -> Models | None:
+def _young_models(settings: Settings, output: Output) -> SavedModels | None:
     days = settings.train.max_age_days
     models = saved.newest_accepted(output, settings.as_of) if days is not None else None
-    if not models or models.manifest["recipe"] != selection.recipe(settings):
+    if not models or models.manifest["settings_hash"] != training.settings_hash(settings):
         return None
     if now() - datetime.fromisoformat(models.manifest["finished_at"]) >= timedelta(days=days or 0):
         return None

@@ -6,7 +6,10 @@ from types import SimpleNamespace
 import pytest
 from planted import planted, write
 
-from recsys_spark import cli, session
+from recsys_spark.cli import main as cli
+from recsys_spark.core import session
+
+NCF = "--set", "ncf.epochs=12", "--set", "ncf.batch_size=64"  # enough to learn the planted tastes
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +44,7 @@ def shop(tmp_path_factory):
 def published(spark, shop, tmp_path_factory):
     """An output with one published run. Do not change it: `output` is a copy to change."""
     folder = tmp_path_factory.mktemp("published") / "out [1] ü"
-    models = ["--models", "als,svd,ncf,ease,popularity", "--set", "champion=als", "--set", "ncf.epochs=2"]
+    models = ["--models", "als,svd,ncf,ease,popularity", "--set", "champion=als", *NCF]
     assert cli.main(["run", "--ratings", str(shop), "--output", str(folder), *models]) == 0
     return folder
 

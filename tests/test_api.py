@@ -1,15 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from planted import lists, planted
 
 from recsys_spark import api
+from recsys_spark.core import session
 from recsys_spark.models import registry
 
 RATINGS, MOVIES = planted()
 
 
-def test_dataframes_in_and_out_with_a_model_of_ones_own(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "MODELS", dict(registry.MODELS))
+def test_dataframes_in_and_out_with_a_model_of_ones_own(spark, tmp_path):
     other = spark.newSession()
     other.conf.set("spark.sql.ansi.enabled", "false")
     before, ratings = other.sql("SET").collect(), other.createDataFrame(RATINGS)
@@ -37,4 +39,28 @@ def test_dataframes_in_and_out_with_a_model_of_ones_own(spark, tmp_path, monkeyp
     assert (tonight["item_id"] % 4).tolist() == [2, 2, 2]
     with pytest.raises(api.InputError, match="predicts no ratings"):
         fitted.predict(newcomer, "item_knn")
-    assert other.sql("SET").collect() == before
+    assert other.sql("SET").collect() == before and "item_knn" not in registry.MODELS
+
+
+def test_a_session_with_large_arrow_types_gives_the_same_lists(spark):
+    found = []
+    for large in ("false", "true"):
+        other = spark.newSession()
+        other.conf.set("spark.sql.execution.arrow.useLargeVarTypes", large)
+        ratings, movies = (other.createDataFrame(each.astype(str)) for each in (RATINGS, MOVIES))
+        fitted = api.fit(ratings, movies, models=["als", "two_tower"], settings={"two_tower.epochs": 1})
+        predicted = fitted.predict(ratings.limit(3)).toPandas()["prediction"].sort_values().tolist()
+        found.append((lists(fitted.recommend(3).toPandas()), predicted, fitted.similar_items(1).count()))
+    assert found[0] == found[1] and len(found[0][0]) == 240
+
+
+def test_spark_connect_is_refused(monkeypatch, tmp_path):
+    connected = type("SparkSession", (), {"__module__": "pyspark.sql.connect.session"})()
+    monkeypatch.setenv("SPARK_REMOTE", "local")
+    for call in (
+        lambda: api.fit(SimpleNamespace(sparkSession=connected)),
+        lambda: api.load(connected, str(tmp_path)),
+        session.start,
+    ):
+        with pytest.raises(api.InputError, match="Spark Connect is not supported"):
+            call()

@@ -17,7 +17,6 @@ import pytest
 from planted import table
 
 from recsys_spark import config
-from recsys_spark.models import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,8 +31,6 @@ def test_the_examples_run(page, recsys, spark, shop, output, tmp_path, monkeypat
     for name, source in (("data/shop", shop), ("conf", ROOT / "conf"), ("examples", ROOT / "examples")):
         shutil.copytree(source, tmp_path / name)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "MODELS", dict(registry.MODELS))
-    registry.load_plugin.cache_clear()
     if page.name == "README.md":
         shutil.rmtree("data")
         shutil.rmtree(output)

@@ -1,1 +1,1 @@
-"""Metrics, model selection, cross-validation and tuning."""
+"""Metrics, and the evaluator that computes them on held-out events."""

@@ -53,7 +53,7 @@ class Result:
         coverages = [fold.coverage for fold in folds if fold.coverage is not None]
         return cls(ratios, float(np.mean(coverages)) if coverages else None, users=users)
 
-    def merit(self, objective: str) -> float:
+    def objective_value(self, objective: str) -> float:
         """The value of "ndcg" or "rmse", signed so that higher is better."""
         return -self.value(objective) if objective == "rmse" else self.value(objective)
 
@@ -93,15 +93,15 @@ def ranking(hits: np.ndarray, relevant: np.ndarray) -> dict[tuple[str, int | Non
     return ratios
 
 
-def rating_errors(errors: np.ndarray, owners: np.ndarray, n_users: int) -> dict[tuple[str, int | None], Ratio]:
-    counts = np.bincount(owners, minlength=n_users).astype(float)
+def rating_errors(errors: np.ndarray, row_indices: np.ndarray, n_users: int) -> dict[tuple[str, int | None], Ratio]:
+    counts = np.bincount(row_indices, minlength=n_users).astype(float)
     return {
-        ("rmse", None): Ratio(np.bincount(owners, np.square(errors), n_users), counts, root=True),
-        ("mae", None): Ratio(np.bincount(owners, np.abs(errors), n_users), counts),
+        ("rmse", None): Ratio(np.bincount(row_indices, np.square(errors), n_users), counts, root=True),
+        ("mae", None): Ratio(np.bincount(row_indices, np.abs(errors), n_users), counts),
     }
 
 
-def lead(first: Ratio, second: Ratio) -> float:
+def paired_z_score(first: Ratio, second: Ratio) -> float:
     """By how many standard errors of the paired difference the first is ahead, for two means over the same users."""
     differences = (first.top - second.top)[first.bottom > 0]
     if len(differences) < 2 or not differences.any():

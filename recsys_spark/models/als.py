@@ -7,14 +7,14 @@ Overshooting each step (successive over-relaxation) and balancing the sides each
 
 import numpy as np
 
+from recsys_spark.core.settings_group import setting
+from recsys_spark.core.threads import one_thread, thread_map
+from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.scoring import least_squares
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import ImplicitFactors, implicit_terms
 from recsys_spark.scoring.weighting import Weighting
-from recsys_spark.section import setting
-from recsys_spark.threads import one_thread, thread_map
 
 BLOCK = 4096  # rows
 OVERSHOOT = 1.5
@@ -72,13 +72,13 @@ class Als(Model):
         """Users' and items' vectors."""
         rows = data.rows
         strength = Weighting(data.scale, self.disliked).of(rows)
-        indptr, owners, by_item = rows.by_item(strength, data.n_items)
+        indptr, row_indices, by_item = rows.by_item(strength, data.n_items)
         users = np.zeros((len(rows), self.factors), np.float32)
         items = data.random().standard_normal((data.n_items, self.factors), np.float32) * np.float32(0.1)
         items[~data.known] = 0
         sides = [
             ((rows.indptr, rows.items), implicit_terms(strength, self.confidence), items, users),
-            ((indptr, owners), implicit_terms(by_item, self.confidence), users, items),
+            ((indptr, row_indices), implicit_terms(by_item, self.confidence), users, items),
         ]
         for sweep in range(self.sweeps):
             reach = OVERSHOOT if 0 < sweep < self.sweeps - 1 else 1.0

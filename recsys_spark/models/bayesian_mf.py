@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.jit import kernel
+from recsys_spark.core.settings_group import setting
+from recsys_spark.kernels import least_squares, topn
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.scoring import least_squares, topn
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import PosteriorFactors, with_ones
-from recsys_spark.section import setting
 
 # Real noise is not Gaussian. At full weight the likelihood lets the factors explain its tails, and overfit.
 TEMPER = 0.85
@@ -49,7 +48,9 @@ class _Side:
         )
         residuals = self.vectors - self.centre - self.pull
         noise = self._normal(*self.implicit.shape)
-        _draw_implicit(*other.entries, self.norms, residuals, self.prior, self.implicit_prior, noise, self.implicit)
+        least_squares.draw_implicit(
+            *other.entries, self.norms, residuals, self.prior, self.implicit_prior, noise, self.implicit
+        )
         self.pull = self.vectors - self.centre - residuals
         self.implicit_prior = self._precision(self.implicit[other.present])
         own = residuals[self.present] + self.centre
@@ -57,34 +58,6 @@ class _Side:
             (len(own) + 1) * self.prior
         )
         self.prior = self._precision(own - self.centre)
-
-
-@kernel(fastmath=least_squares.FAST)
-def _draw_implicit(
-    indptr: np.ndarray, rows: np.ndarray, norms: np.ndarray, residuals: np.ndarray, precision: np.ndarray,
-    prior: np.ndarray, noise: np.ndarray, implicit: np.ndarray,
-) -> None:  # fmt: skip
-    """Draw each implicit vector in turn, keeping the residuals of the rows that it pulls on up to date."""
-    width = implicit.shape[1]
-    change = np.empty(width, np.float32)
-    for column in range(len(implicit)):
-        change[:] = 0
-        weight = np.float32(0)
-        for at in range(indptr[column], indptr[column + 1]):
-            row = np.uint32(rows[at])
-            weight += norms[row] * norms[row]
-            for k in range(width):
-                change[k] += norms[row] * residuals[row, k]
-        for k in range(width):
-            total = prior[k] + precision[k] * weight
-            value = precision[k] * (change[k] + weight * implicit[column, k]) / total + noise[column, k] / np.sqrt(
-                total
-            )
-            change[k], implicit[column, k] = value - implicit[column, k], value
-        for at in range(indptr[column], indptr[column + 1]):
-            row = np.uint32(rows[at])
-            for k in range(width):
-                residuals[row, k] -= norms[row] * change[k]
 
 
 class BayesianMf(Model):
@@ -103,13 +76,13 @@ class BayesianMf(Model):
     def fit(self, data: Training) -> Scorer:
         rows, random, width = data.rows, data.random(), self.factors + 1
         ratings, mean, deviation = data.standardised()
-        indptr, owners, by_item = rows.by_item(ratings, data.n_items)
+        indptr, row_indices, by_item = rows.by_item(ratings, data.n_items)
         users = _Side((rows.indptr, rows.items), ratings, data.n_items, width, random)
-        items = _Side((indptr, owners), by_item, len(rows), width, random)
+        items = _Side((indptr, row_indices), by_item, len(rows), width, random)
         sweeps = self.sweeps or int(np.clip(8e6 / len(ratings), 30, 80))
         # The noise is one number, so a million rows tell it as well as all do.
         some = slice(None, None, len(ratings) // 1_000_000 + 1)
-        who, what, truth = rows.owners()[some].copy(), rows.items[some].copy(), ratings[some]
+        who, what, truth = rows.row_indices()[some].copy(), rows.items[some].copy(), ratings[some]
         noise_precision, burn_in = 2.0, sweeps // 5
         sums: list[Any] = [0.0] * 6
         for sweep in range(sweeps):

@@ -3,9 +3,12 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from recsys_spark.core.interactions import positions_among
+from recsys_spark.core.settings_group import setting
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.section import setting
+
+GRAM_SLOT = "gram"  # item-by-item sums take up to 500 MB, so only the latest are cached
 
 
 class ClosedForm(Model):
@@ -23,9 +26,7 @@ class ClosedForm(Model):
         """
         shares = np.cumsum(np.sort(data.items.count)[::-1]) / max(data.items.count.sum(), 1)
         head = data.items.most_rated(min(self.max_items, max(1000, int(np.searchsorted(shares, 0.9)))))
-        position = np.full(data.n_items, -1, np.int32)
-        position[head] = np.arange(len(head))
-        return head, position
+        return head, positions_among(head, data.n_items)
 
 
 def cholesky(gram: np.ndarray, regularization: float) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-from recsys_spark.errors import InputError
-from recsys_spark.models.base import Bench, Composite
+import numpy as np
+
+from recsys_spark.core.settings_group import setting
+from recsys_spark.models.base import Composite, TuningContext
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.blend import Blend, Interleave
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.section import setting
 
 WEIGHTS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 KEPT_NDCG = 0.99  # of the implicit part's, on validation; below 1 by less than is promised, to leave room for noise
@@ -18,6 +19,8 @@ class Hybrid(Composite):
     needs = ("ratings",)
     cost = 80
     space = {"weight": WEIGHTS}
+    searched = ("weight",)
+    exhaustive = True
 
     implicit: str = setting("ncf_implicit", "The model of what people pick.")
     explicit: str = setting("neural_mf", "The model of how they rate it.")
@@ -30,21 +33,17 @@ class Hybrid(Composite):
         0.6, "Of an interleave's places, the share that the implicit list leads.", ge=0, le=1
     )
 
-    def made_of(self) -> tuple[str, ...]:
+    def dependencies(self) -> tuple[str, ...]:
         return self.implicit, self.explicit
 
-    def settle(self, bench: Bench) -> "Hybrid":
+    def tune(self, context: TuningContext) -> "Hybrid":
         """The weight with the highest likability among those that keep the implicit part's NDCG."""
-        if self.name in self.made_of():
-            raise InputError("hybrid cannot be a part of itself")
-        validation = bench.validation
-        model = self.but(parts=tuple(map(bench.settled, self.made_of())))
-        if self.mode != "blend" or "weight" in self.model_fields_set or not validation.can_tell("ndcg"):
-            return model
-        floor = KEPT_NDCG * validation.merit(validation.fitted(model.parts[0]), "ndcg")
-        results = {weight: validation.result(validation.fit(model.but(weight=weight))) for weight in WEIGHTS}
-        good = [weight for weight in WEIGHTS if results[weight].value("ndcg") >= floor] or [WEIGHTS[0]]
-        return model.but(weight=max(good, key=lambda weight: results[weight].value("likability")))
+        model = self.with_params(parts=tuple(map(context.tuned, self.dependencies())))
+        floor = KEPT_NDCG * context.result(model.parts[0]).value("ndcg")
+        return context.search(model, lambda each: each.value("likability") if each.value("ndcg") >= floor else -np.inf)
+
+    def affects_fit(self, name: str, data: Training) -> bool:
+        return self.mode == "blend"
 
     def fit(self, data: Training) -> Scorer:
         implicit, explicit = (data.fitted(part) for part in self.parts)

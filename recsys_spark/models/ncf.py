@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from recsys_spark.core.settings_group import setting
 from recsys_spark.models.network import EmbeddingNetwork
 from recsys_spark.models.training import Training
-from recsys_spark.section import setting
 
 if TYPE_CHECKING:
     from recsys_spark.models.neural.loop import Learner
@@ -22,4 +22,4 @@ class Ncf(EmbeddingNetwork):
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.embeddings import RatingLearner
 
-        return RatingLearner(self, data, joined="concatenated", squashed=True)
+        return RatingLearner(self, data, joined="concatenated", sigmoid=True)

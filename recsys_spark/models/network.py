@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import PositiveInt
 
-from recsys_spark.models.base import Bench, Model
+from recsys_spark.core.settings_group import setting
+from recsys_spark.models.base import Model, TuningContext
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.section import setting
 
 if TYPE_CHECKING:
     from recsys_spark.models.neural.loop import Learner
@@ -30,15 +30,15 @@ class Network(Model):
     def _sized(self, data: Training) -> Self:
         n_rows = max(len(data.rows.items), 1)
         batch = self.batch_size or min(4096, 256 << max(0, (n_rows // 100_000).bit_length() - 1))
-        return self.but(batch_size=batch, epochs=self.epochs or max(2, min(30, 100_000_000 // n_rows)))
+        return self.with_params(batch_size=batch, epochs=self.epochs or max(2, min(30, 100_000_000 // n_rows)))
 
-    def settle(self, bench: Bench) -> Self:
+    def tune(self, context: TuningContext) -> Self:
         """Train until the validation loss stops falling. A refit then runs for the best number of epochs."""
-        model = self._sized(bench.data)
-        learner = model.learner(bench.data)
-        model = model.but(epochs=learner.train(bench.judge.validation_slices))
-        bench.data.remember(model, learner.scorer())
-        bench.curves[self.name] = learner.curve
+        model = self._sized(context.data)
+        learner = model.learner(context.data)
+        model = model.with_params(epochs=learner.train(context.validation_slices))
+        context.data.remember(model, learner.scorer())
+        context.curves[self.name] = learner.curve
         return model
 
     def fit(self, data: Training) -> Scorer:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 
+from recsys_spark.core.settings_group import setting
 from recsys_spark.models.network import EmbeddingNetwork
 from recsys_spark.models.training import Training
-from recsys_spark.section import setting
 
 if TYPE_CHECKING:
     from recsys_spark.models.neural.loop import Learner
@@ -28,4 +28,4 @@ class NeuralMf(EmbeddingNetwork):
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.embeddings import RatingLearner
 
-        return RatingLearner(self, data, joined="multiplied", squashed=False)
+        return RatingLearner(self, data, joined="multiplied", sigmoid=False)

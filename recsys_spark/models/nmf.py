@@ -6,12 +6,12 @@ average, not bad.
 
 import numpy as np
 
+from recsys_spark.core.settings_group import setting
+from recsys_spark.kernels.least_squares import solve_non_negative
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.scoring.least_squares import solve_non_negative
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import NonNegativeFactors
-from recsys_spark.section import setting
 
 
 class Nmf(Model):
@@ -29,13 +29,13 @@ class Nmf(Model):
     def fit(self, data: Training) -> Scorer:
         rows, random = data.rows, data.random()
         ratings = data.scale.to_unit(rows.values)
-        indptr, owners, by_item = rows.by_item(ratings, data.n_items)
+        indptr, row_indices, by_item = rows.by_item(ratings, data.n_items)
         typical = np.sqrt(max(ratings.mean(), 1e-6) / self.factors)
         users, items = (
             (typical * random.uniform(0.5, 1.5, (count, self.factors))).astype(np.float32)
             for count in (len(rows), data.n_items)
         )
-        sides = ((rows.indptr, rows.items), ratings, items, users), ((indptr, owners), by_item, users, items)
+        sides = ((rows.indptr, rows.items), ratings, items, users), ((indptr, row_indices), by_item, users, items)
         for _ in range(self.sweeps):
             for entries, values, fixed, solved in sides:
                 centre = solved[np.diff(entries[0]) > 0].mean(axis=0)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from recsys_spark.data.items import Items
-from recsys_spark.data.scale import Scale
+from recsys_spark.core.items import ItemStats
+from recsys_spark.core.scale import Scale
+from recsys_spark.core.settings_group import setting
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.popular import BayesianAverage, UserCount
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.section import setting
 
 
 class Popularity(Model):
@@ -22,6 +22,6 @@ class Popularity(Model):
     def fit(self, data: Training) -> Scorer:
         return self.of(data.items, data.scale)
 
-    def of(self, items: Items, scale: Scale) -> Scorer:
+    def of(self, items: ItemStats, scale: Scale) -> Scorer:
         scorer = BayesianAverage(np.empty(0), self.prior_weight) if scale.rated else UserCount(np.empty(0))
         return scorer.counted(items)

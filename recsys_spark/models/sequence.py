@@ -8,16 +8,14 @@ are geometric series, so each pair of rows is visited once. Rows of one time are
 import numpy as np
 from scipy.linalg import lapack
 
-from recsys_spark.jit import kernel
-from recsys_spark.models.closed_form import ClosedForm, cholesky
+from recsys_spark.core.settings_group import setting
+from recsys_spark.core.threads import over_rows, thread_map
+from recsys_spark.kernels.gram import add_sequence_cross, add_sequence_gram, in_time_order
+from recsys_spark.models.closed_form import GRAM_SLOT, ClosedForm, cholesky
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.item_weights import ItemWeights
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.weighting import Weighting
-from recsys_spark.section import setting
-from recsys_spark.threads import over_rows, thread_map
-
-FUTURE = 0.85
 
 
 class Sequence(ClosedForm):
@@ -43,63 +41,22 @@ class Sequence(ClosedForm):
         def sums() -> list[np.ndarray]:
             rows = data.rows
             order = np.empty(len(rows.items), np.int32)
-            over_rows(_in_time_order, rows.indptr, rows.times, data.random().random(len(order), np.float32), order)
+            over_rows(in_time_order, rows.indptr, rows.times, data.random().random(len(order), np.float32), order)
             columns, liking = position[rows.items[order]], Weighting(data.scale, self.disliked).of(rows)[order]
             past, reach = np.exp(-1 / self.decay), int(8 * self.decay) + 1
             gram, cross = np.zeros((2, len(head), len(head)), np.float32)
             work = (
-                lambda: _add_gram(rows.indptr, columns, past, reach, gram),
-                lambda: _add_cross(rows.indptr, columns, liking, past, reach // 2 + self.ahead, self.ahead, cross),
+                lambda: add_sequence_gram(rows.indptr, columns, past, reach, gram),
+                lambda: add_sequence_cross(
+                    rows.indptr, columns, liking, past, reach // 2 + self.ahead, self.ahead, cross
+                ),
             )
             thread_map(lambda each: each(), work)
             return [gram + gram.T, cross]
 
-        gram, cross = data.scratch((self.name, self.max_items, self.decay, self.ahead, self.disliked), sums)
+        gram, cross = data.cached((self.name, self.max_items, self.decay, self.ahead, self.disliked), sums, GRAM_SLOT)
         # `cross` has a row for each target, so its transpose is the right-hand side as LAPACK lays it out.
         weights = lapack.spotrs(cholesky(gram, self.regularization), cross.T)[0]
         np.fill_diagonal(weights, 0)
         weighting = Weighting(data.scale, decay=self.decay)
         return ItemWeights.strongest(np.ascontiguousarray(weights), head, data.n_items, self.kept, weighting)
-
-
-@kernel()
-def _in_time_order(
-    first: int, last: int, indptr: np.ndarray, times: np.ndarray, draws: np.ndarray, out: np.ndarray
-) -> None:
-    for user in range(first, last):
-        start, stop = indptr[user], indptr[user + 1]
-        shuffled = np.argsort(draws[start:stop], kind="mergesort") + start
-        out[start:stop] = shuffled[np.argsort(times[shuffled], kind="mergesort")]
-
-
-@kernel()
-def _add_gram(indptr: np.ndarray, columns: np.ndarray, past: float, reach: int, out: np.ndarray) -> None:
-    """Half of the sum of x x': add its transpose for the whole."""
-    for user in range(len(indptr) - 1):
-        start, stop = indptr[user], indptr[user + 1]
-        for b in range(start, stop - 1):
-            if columns[b] >= 0:
-                sums, weight = out[columns[b]], (1 - past ** (2 * (stop - 1 - b))) / (1 - past * past)
-                sums[columns[b]] += weight / 2
-                for a in range(b - 1, max(start, b - reach) - 1, -1):
-                    weight *= past
-                    if columns[a] >= 0:
-                        sums[columns[a]] += weight
-
-
-@kernel()
-def _add_cross(
-    indptr: np.ndarray, columns: np.ndarray, liking: np.ndarray, past: float, reach: int, ahead: int, out: np.ndarray
-) -> None:
-    """The sum of y x'."""
-    by_lag = np.zeros(reach + 1)
-    for lag in range(1, reach + 1):
-        by_lag[lag] = past * by_lag[lag - 1] + (FUTURE ** (lag - 1) if lag <= ahead else 0)
-    for user in range(len(indptr) - 1):
-        start = indptr[user]
-        for c in range(start + 1, indptr[user + 1]):
-            if columns[c] >= 0 and liking[c] > 0:
-                sums = out[columns[c]]
-                for a in range(max(start, c - reach), c):
-                    if columns[a] >= 0:
-                        sums[columns[a]] += liking[c] * by_lag[c - a]

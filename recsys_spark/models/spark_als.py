@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from recsys_spark.core.schema import ITEM_IDX, RATING, USER_IDX
+from recsys_spark.core.settings_group import setting
+from recsys_spark.kernels.least_squares import spread_of
 from recsys_spark.models.als import eigenbasis
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.schema import ITEM_IDX, RATING, USER_IDX
-from recsys_spark.scoring.least_squares import spread_of
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import BiasedFactors, ImplicitFactors
 from recsys_spark.scoring.weighting import Weighting
-from recsys_spark.section import setting
 
 
 class SparkAls(Model):

@@ -6,12 +6,12 @@ ratings, which keeps one default near the best from small data to large.
 
 import numpy as np
 
+from recsys_spark.core.settings_group import setting
+from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
-from recsys_spark.scoring import least_squares
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import BiasedFactors, biased_step, with_ones
-from recsys_spark.section import setting
 
 POWER = 0.5
 BIAS_SCALE = 1.2
@@ -35,11 +35,11 @@ class Svd(Model):
     def fit(self, data: Training) -> Scorer:
         rows = data.rows
         ratings, mean, deviation = data.standardised()
-        indptr, owners, by_item = rows.by_item(ratings, data.n_items)
+        indptr, row_indices, by_item = rows.by_item(ratings, data.n_items)
         users = np.zeros((len(rows), self.factors + 1), np.float32)
         items = data.random().standard_normal((data.n_items, self.factors + 1), np.float32) * np.float32(0.1)
         items[:, -1] = 0
-        sides = ((rows.indptr, rows.items), ratings, items, users), ((indptr, owners), by_item, users, items)
+        sides = ((rows.indptr, rows.items), ratings, items, users), ((indptr, row_indices), by_item, users, items)
         for _ in range(self.sweeps):
             for entries, values, fixed, solved in sides:
                 targets = values - np.ascontiguousarray(fixed[:, -1])[entries[1]]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 
+from recsys_spark.core.settings_group import setting
 from recsys_spark.models.network import Network
 from recsys_spark.models.training import Training
-from recsys_spark.section import setting
 
 if TYPE_CHECKING:
     from recsys_spark.models.neural.loop import Learner

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from recsys_spark import __version__
-from recsys_spark.terminal import cell
+from recsys_spark.core.terminal import cell
 
 
 @dataclass(frozen=True)

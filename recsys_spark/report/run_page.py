@@ -5,18 +5,20 @@ from datetime import datetime
 import numpy as np
 import pyarrow.compute as pc
 
-from recsys_spark import schema
-from recsys_spark.data.dataset import Dataset, positions
+from recsys_spark.core import schema
+from recsys_spark.core.ids import positions
+from recsys_spark.core.schema import ITEM_ID, RANK, TITLE, USER_ID
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.evaluation.baselines import BASELINES
 from recsys_spark.report import page, plots, sections
 from recsys_spark.report.page import Section, Table, Verdict
 from recsys_spark.report.tables import LABELS, by_model, comparison
-from recsys_spark.schema import ITEM_ID, RANK, TITLE, USER_ID
-from recsys_spark.store.models import Models
-from recsys_spark.store.output import Folder, Manifest
-from recsys_spark.store.storage import Location
+from recsys_spark.storage.location import Location
+from recsys_spark.storage.output import Folder, Manifest
+from recsys_spark.training.saved import SavedModels
 
 SAMPLE_USERS, SAMPLE_ITEMS, SHOWN = 3, 4, 10
+SHOWN_FEATURES = 15
 _SPLITS = {
     "random": "a random share of the rows",
     "next": "each user's last few rows",
@@ -24,13 +26,14 @@ _SPLITS = {
 }
 
 
-def render(run: Manifest, place: Location, dataset: Dataset, models: Models, published: Folder | None) -> str:
+def render(run: Manifest, place: Location, dataset: Dataset, models: SavedModels, published: Folder | None) -> str:
     trained = models.manifest
     parts = [
         _trust(run, trained, published),
         sections.data(dataset),
         _ratings(trained),
         _ranking(run, trained),
+        _features(trained),
         _users(place, dataset),
         _similar(place, dataset),
         _times(run, trained),
@@ -92,7 +95,7 @@ def _trust(run: Manifest, trained: Manifest, published: Folder | None) -> Sectio
         tables.append(
             Table(["", "Value", "95% interval"], live, "The last run's lists, against what users then picked")
         )
-    notes = trained["data"].get("split_note"), None if published else "This is the first run."
+    notes = trained["data"]["split_note"], None if published else "This is the first run."
     text = " ".join([f"Models are judged on {_SPLITS[run['split']]}, held out of training.", *filter(None, notes)])
     return Section("Trust", text, sections.metric(trained["metrics"], "test", ("ndcg", 10), run["champion"]), tables)
 
@@ -142,6 +145,18 @@ def _ranking(run: Manifest, trained: Manifest) -> Section:
     return Section("Ranking", text, (), tables)
 
 
+def _features(trained: Manifest) -> Section:
+    tables = []
+    for model, features in trained["feature_importance"].items():
+        largest = sorted(features.items(), key=lambda feature: -sum(feature[1]))[:SHOWN_FEATURES]
+        rows = [[name, *(f"{share:.1%}" for share in shares)] for name, shares in largest]
+        tables.append(
+            Table(["Feature", "Linear model", "Trees"], rows, f"The main features of {model}, of {len(features)}")
+        )
+    text = "Each feature's share of the linear model's standardised weights, and of the loss that the trees remove."
+    return Section("Feature importance", text, (), tables)
+
+
 def _name(dataset: Dataset, item: int) -> str:
     return str(dataset.catalogue[TITLE][int(item)].as_py() or dataset.catalogue[ITEM_ID][int(item)].as_py())[:200]
 
@@ -151,7 +166,7 @@ def _users(place: Location, dataset: Dataset) -> Section:
     by_activity = np.argsort(users.counts, kind="stable")
     users = users.take(np.unique(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(users)).astype(int)]))
     ids = dataset.user_ids(users.user_idx)[USER_ID]
-    lists = (place / "recommendations").read_table(filters=pc.field(USER_ID).isin(ids.combine_chunks())).sort_by(RANK)
+    lists = (place / "recommendations").rows_with(USER_ID, ids).sort_by(RANK)
     tables = []
     for at, user in enumerate(ids.to_pylist()):
         own, listed = users.take(np.array([at])), lists.filter(pc.equal(lists[USER_ID], ids[at])).slice(0, SHOWN)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from recsys_spark.data import describe
-from recsys_spark.data.dataset import Dataset
+from recsys_spark.dataset import describe
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.report import plots
 from recsys_spark.report.page import Figure, Section, Table
 from recsys_spark.report.tables import LABELS, by_model, comparison

@@ -1,1 +1,1 @@
-"""Scorers, the top-N path and the Spark jobs that run them."""
+"""Fitted models as arrays, rules, and list building. Nothing here uses Spark."""

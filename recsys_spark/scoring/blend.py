@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsys_spark.scoring import topn
-from recsys_spark.scoring.scorer import Batch, Ranked, Scorer, pairs_of, spread
+from recsys_spark.kernels import topn
+from recsys_spark.kernels.topn import Ranked
+from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of, spread
 
 
 @dataclass(eq=False)
-class Blend(Scorer):
+class Blend(Scorer, kind="blend"):
     """Reranks the implicit part's shortlist by a weighted sum of both scores, each standardised over it."""
 
     implicit: Scorer
@@ -39,7 +40,7 @@ class Blend(Scorer):
 
 
 @dataclass(eq=False)
-class Interleave(Scorer):
+class Interleave(Scorer, kind="interleave"):
     """The head of the implicit list and then the explicit list, without repeats. The score is 1 / rank."""
 
     implicit: Scorer

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from recsys_spark.data.items import Content
-from recsys_spark.data.scale import Scale
+from recsys_spark.core.items import ItemContent
+from recsys_spark.core.scale import Scale
+from recsys_spark.features.items import unit_rows
 from recsys_spark.scoring.vectors import MeanOfItems
 from recsys_spark.scoring.weighting import Weighting
 
 
-def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return (vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)).astype(np.float32)
-
-
-def by_content(content: Content, scale: Scale) -> MeanOfItems:
+def by_content(content: ItemContent, scale: Scale) -> MeanOfItems:
     flags = content.genre_flags()
     genres = unit_rows(flags * np.log1p(len(flags) / np.maximum(flags.sum(axis=0), 1)))  # a rare genre says more
     angle = content.year * (np.pi / 120)  # years a lifetime apart are at right angles

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.config import Rules
-from recsys_spark.data.dataset import Dataset
-from recsys_spark.data.histories import Histories, from_pair_keys, pair_keys, ragged
-from recsys_spark.data.items import Items
-from recsys_spark.data.scale import Scale
-from recsys_spark.errors import InputError
-from recsys_spark.schema import EXCLUDED
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.interactions import Interactions, from_pair_keys, pair_keys, ragged
+from recsys_spark.core.items import ItemStats
+from recsys_spark.core.scale import Scale
+from recsys_spark.core.schema import EXCLUDED
+from recsys_spark.core.settings import Rules
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring.content import by_content
-from recsys_spark.scoring.lists import LAST_RESORT, Lister, Lists, Shape
+from recsys_spark.scoring.lists import POPULARITY, ListBuilder, ListRules, Lists
 from recsys_spark.scoring.mlp import Mlp
-from recsys_spark.scoring.scorer import Batch, Scorer
-from recsys_spark.store.models import user_vectors
+from recsys_spark.scoring.scorer import Batch, Scorer, scoring_new_items
 
 
 def learned_column(key: str) -> str:
@@ -24,8 +23,8 @@ def learned_column(key: str) -> str:
 
 
 @dataclass(frozen=True)
-class Engine:
-    lister: Lister
+class ScoringEngine:
+    builder: ListBuilder
     allowed: np.ndarray
     repeats: bool
     scale: Scale
@@ -33,43 +32,52 @@ class Engine:
 
     @classmethod
     def of(
-        cls, scorers: dict[str, Scorer], dataset: Dataset, items: Items, rules: Rules, allowed: np.ndarray,
-        fallback: str = LAST_RESORT,
-    ) -> "Engine":  # fmt: skip
+        cls, scorers: dict[str, Scorer], dataset: Dataset, items: ItemStats, rules: Rules, allowed: np.ndarray,
+        fallback: str = POPULARITY,
+    ) -> "ScoringEngine":  # fmt: skip
         for name in ("max_per_genre", "diversity", "new_item_slots"):
             if getattr(rules, name) and not items.content.genre_names:
                 raise InputError(f"rules.{name} needs genres: pass a catalogue with --items")
-        content = (
-            (scorers.get("two_tower") or by_content(items.content, dataset.scale)) if rules.new_item_slots else None
-        )
-        shape = Shape(
+        content = None
+        if rules.new_item_slots:
+            trained = scoring_new_items(scorers)
+            content = scorers[trained[0]] if trained else by_content(items.content, dataset.scale)
+        list_rules = ListRules(
             items.content.genres, rules.max_per_genre, rules.diversity, rules.new_item_slots, items.count == 0, content
         )
         members = [member for scorer in scorers.values() for member in scorer.family()]
         widths = {member.key: member.vectors.shape[1] for member in members if isinstance(member, Mlp)}
-        return cls(Lister(scorers, shape, fallback), allowed, rules.repeats, dataset.scale, widths)
+        return cls(ListBuilder(scorers, list_rules, fallback), allowed, rules.repeats, dataset.scale, widths)
 
     def batch(self, rows: pa.RecordBatch | pa.Table) -> Batch:
         """From users' rows, with their learned vectors and any exclusions."""
-        users = Histories.from_arrow(rows)
+        users = Interactions.from_arrow(rows)
         learned = {key: user_vectors(rows[learned_column(key)], width) for key, width in self.widths.items()}
         return Batch(users, self.allowed, barred(users, rows, self.repeats), learned)
 
-    def visitor(self, user: Histories | None = None) -> Batch:
+    def cold_user(self, user: Interactions | None = None) -> Batch:
         """One user who is not in the data, with a history or none."""
-        user = user or Histories.of(np.zeros(2, np.int64), np.empty(0))
+        user = user or Interactions.of(np.zeros(2, np.int64), np.empty(0))
         learned = {key: np.full((1, width), np.nan, np.float32) for key, width in self.widths.items()}
         return Batch(user, self.allowed, barred(user, pa.table({}), self.repeats), learned)
 
-    def for_a_stranger(self, model: str, n: int) -> Lists:
-        return self.lister.lists(model, self.visitor(), n)
+    def for_cold_user(self, model: str, n: int) -> Lists:
+        return self.builder.lists(model, self.cold_user(), n)
 
 
-def barred(users: Histories, rows: pa.RecordBatch | pa.Table, repeats: bool) -> tuple[np.ndarray, np.ndarray]:
+def barred(users: Interactions, rows: pa.RecordBatch | pa.Table, repeats: bool) -> tuple[np.ndarray, np.ndarray]:
     """What each user may not be given: what they have seen, and their exclusions."""
     seen = users.where(np.zeros(len(users.items), bool)) if repeats else users
     if EXCLUDED not in rows.schema.names:
         return seen.indptr, seen.items
     indptr, items = ragged(rows[EXCLUDED], np.int32)
-    owners = np.r_[seen.owners(), np.repeat(np.arange(len(users)), np.diff(indptr))]
-    return from_pair_keys(np.unique(pair_keys(owners, np.r_[seen.items, items])), len(users))
+    row_indices = np.r_[seen.row_indices(), np.repeat(np.arange(len(users)), np.diff(indptr))]
+    return from_pair_keys(np.unique(pair_keys(row_indices, np.r_[seen.items, items])), len(users))
+
+
+def user_vectors(column: pa.Array | pa.ChunkedArray, width: int) -> np.ndarray:
+    """A column of learned vectors as [users, width], NaN for a user who has none."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    out = np.full((len(column), width), np.nan, np.float32)
+    out[column.is_valid().to_numpy(zero_copy_only=False)] = column.flatten().to_numpy().reshape(-1, width)
+    return out

@@ -11,7 +11,7 @@ ERAS = 64
 
 
 @dataclass(eq=False)
-class Eras(Vectors):
+class Eras(Vectors, kind="eras"):
     """Time is cut into eras of equally many rows. An item's vector is its share of each, and a user's is a mix."""
 
     edges: np.ndarray  # [ERAS + 1] times
@@ -27,11 +27,11 @@ class Eras(Vectors):
             weights = weights + (after >= 0)
         elif self.mix == "ahead":
             recent = users.recency[:, 0] < 10
-            lag = users.sums((last[users.owners()] - users.times) * recent) / np.maximum(users.sums(recent), 1)
+            lag = users.sums((last[users.row_indices()] - users.times) * recent) / np.maximum(users.sums(recent), 1)
             passed = np.exp(-np.maximum(inner - last[:, None], 0) / (lag[:, None] + 1))
             weights = 0.1 * weights - np.diff(passed, axis=1, prepend=1, append=0)
         elif self.mix == "whole":
-            cells = users.owners() * ERAS + np.searchsorted(inner, users.times)
+            cells = users.row_indices() * ERAS + np.searchsorted(inner, users.times)
             weights = weights + np.bincount(cells, minlength=len(users) * ERAS).reshape(-1, ERAS)
         weights = weights / weights.sum(axis=1, keepdims=True)
         return Encoded(np.where(weights > 1e-9, weights, 0).astype(np.float32), np.zeros(len(users)))

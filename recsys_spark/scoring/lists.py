@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from recsys_spark.data.scale import Scale
-from recsys_spark.jit import kernel
+from recsys_spark.core.scale import Scale
+from recsys_spark.kernels.list_building import extend_lists
 from recsys_spark.scoring.scorer import Batch, Scorer
 
-LAST_RESORT = "popularity"  # it ranks every item
-NON_PERSONAL = LAST_RESORT, "most_picked", "trending"
+POPULARITY = "popularity"  # it ranks every item
+NON_PERSONAL = POPULARITY, "most_picked", "trending"
 NEW_ITEM = "new_item"  # the `source` of a slot given to an unrated item
 BATCH_USERS = 512
 
@@ -26,7 +26,7 @@ class Lists:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ListRules:
     """The rules that act on a list as a whole."""
 
     genres: sparse.csr_matrix
@@ -38,10 +38,10 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Lister:
+class ListBuilder:
     scorers: dict[str, Scorer]  # the best first; `LAST_RESORT` is among them
-    shape: Shape | None = None
-    fallback: str = LAST_RESORT  # the non-personal list for a user whom no personal model can serve
+    rules: ListRules | None = None
+    fallback: str = POPULARITY  # the non-personal list for a user whom no personal model can serve
 
     @property
     def sources(self) -> list[str]:
@@ -49,18 +49,18 @@ class Lister:
 
     def chain(self, model: str) -> list[str]:
         """A user whom a model cannot serve goes to the best model that can, and at last to popularity."""
-        passed_over = {model, LAST_RESORT, *(name for name in NON_PERSONAL if name != self.fallback)}
+        passed_over = {model, POPULARITY, *(name for name in NON_PERSONAL if name != self.fallback)}
         others = [name for name in self.scorers if name not in passed_over]
-        return [model] if model == LAST_RESORT else [model, *others, LAST_RESORT]
+        return [model] if model == POPULARITY else [model, *others, POPULARITY]
 
     def lists(self, model: str, batch: Batch, n: int, explain: bool = False) -> Lists:
         size = len(batch), n
         out = Lists(*(np.full(size, -1, kind) for kind in (np.int32, np.float32, np.int16, np.int32)))
-        shape = self.shape
-        if shape and shape.new_item_slots and shape.by_content and shape.new_items is not None:
-            self._fill_by_chain(out, model, batch, n - min(shape.new_item_slots, n), explain)
-            fresh = replace(batch, allowed=batch.allowed & shape.new_items, _memo={})
-            self._fill(out, np.arange(len(batch)), NEW_ITEM, shape.by_content, fresh, n, explain)
+        rules = self.rules
+        if rules and rules.new_item_slots and rules.by_content and rules.new_items is not None:
+            self._fill_by_chain(out, model, batch, n - min(rules.new_item_slots, n), explain)
+            fresh = replace(batch, allowed=batch.allowed & rules.new_items, _memo={})
+            self._fill(out, np.arange(len(batch)), NEW_ITEM, rules.by_content, fresh, n, explain)
         self._fill_by_chain(out, model, batch, n, explain)
         return out
 
@@ -73,14 +73,14 @@ class Lister:
     def _fill(
         self, out: Lists, rows: np.ndarray, name: str, scorer: Scorer, batch: Batch, upto: int, explain: bool
     ) -> None:
-        shape = self.shape or Shape(sparse.csr_matrix((len(batch.allowed), 0)))
-        genres, cap = shape.genres, shape.max_per_genre or upto + 1
-        depth = 5 * upto if shape.max_per_genre or shape.diversity else upto
+        rules = self.rules or ListRules(sparse.csr_matrix((len(batch.allowed), 0)))
+        genres, cap = rules.genres, rules.max_per_genre or upto + 1
+        depth = 5 * upto if rules.max_per_genre or rules.diversity else upto
         while len(rows):
             pool, scores = scorer.top(batch, min(depth, len(batch.allowed)))
-            added = _choose(
+            added = extend_lists(
                 out.items, out.scores, rows, upto, pool, scores, genres.indptr, genres.indices, genres.shape[1], cap,
-                shape.diversity,
+                rules.diversity,
             )  # fmt: skip
             out.sources[rows] = np.where(added, self.sources.index(name), out.sources[rows])
             if explain:
@@ -97,49 +97,8 @@ class Lister:
             missing = np.isnan(out)
             if self.scorers[name].predicts_ratings and missing.any():
                 out[missing] = self.scorers[name].score(batch, rows[missing], items[missing])
-                if name == LAST_RESORT != model:  # an item's average, moved by how this user tends to rate
+                if name == POPULARITY != model:  # an item's average, moved by how this user tends to rate
                     users = batch.users
-                    excess = users.values - self.scorers[name].score(batch, users.owners(), users.items)
+                    excess = users.values - self.scorers[name].score(batch, users.row_indices(), users.items)
                     out[missing] += (users.sums(excess) / (users.counts + 3))[rows[missing]]
         return np.clip(out, scale.low, scale.high)
-
-
-@kernel()
-def _choose(
-    items: np.ndarray, scores: np.ndarray, rows: np.ndarray, upto: int, pool: np.ndarray, values: np.ndarray,
-    genre_indptr: np.ndarray, genres: np.ndarray, n_genres: int, cap: int, diversity: float,
-) -> np.ndarray:  # fmt: skip
-    """Extend lists from their pools, the best first. With diversity, genres already listed count against an item."""
-    added = np.zeros((len(rows), items.shape[1]), np.bool_)
-    used, listed = np.zeros(n_genres, np.int32), np.zeros(len(genre_indptr), np.bool_)
-    for at, row in enumerate(rows):
-        size = (pool[at] >= 0).sum()
-        if size == 0:
-            continue
-        width, start = max(values[at, 0] - values[at, size - 1], 1e-20), 0
-        for place in range(upto):
-            if items[row, place] < 0:
-                best, best_worth = -1, -np.inf
-                for candidate in range(start, size):
-                    item = pool[at, candidate]
-                    fits, overlap = not listed[item], 0.0
-                    for entry in range(genre_indptr[item], genre_indptr[item + 1]):
-                        fits &= used[genres[entry]] < cap
-                        overlap += min(used[genres[entry]], 1) / (genre_indptr[item + 1] - genre_indptr[item])
-                    worth = (1 - diversity) * (values[at, candidate] - values[at, 0]) / width - diversity * overlap
-                    if fits and worth > best_worth:
-                        best, best_worth = candidate, worth
-                    if diversity == 0:
-                        start = candidate + 1
-                        if fits:
-                            break
-                if best < 0:
-                    break
-                items[row, place], scores[row, place], added[at, place] = pool[at, best], values[at, best], True
-            listed[items[row, place]] = True
-            for entry in range(genre_indptr[items[row, place]], genre_indptr[items[row, place] + 1]):
-                used[genres[entry]] += 1
-        used[:] = 0
-        for item in items[row]:
-            listed[item] = False
-    return added

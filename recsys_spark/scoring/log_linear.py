@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsys_spark.scoring.scorer import Stored
+from recsys_spark.core.stored import Stored
 
 MISSING = np.float32(-1e6)  # a feature with no value; trees see it as the lowest
 
 
 @dataclass(frozen=True)
-class LogLinear(Stored):
+class LogLinear(Stored, kind="log_linear"):
     """All arrays are float32. A feature is held within the range that it had in training."""
 
     low: np.ndarray  # [features]

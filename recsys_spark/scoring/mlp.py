@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from recsys_spark.data.scale import Scale
-from recsys_spark.jit import kernel
-from recsys_spark.scoring import topn
-from recsys_spark.scoring.scorer import Batch, Ranked, Scorer, pairs_of, spread
+from recsys_spark.core.scale import Scale
+from recsys_spark.core.threads import thread_map
+from recsys_spark.kernels import topn
+from recsys_spark.kernels.dense import bias_relu, first_layer, matmul
+from recsys_spark.kernels.topn import Ranked
+from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of, spread
 from recsys_spark.scoring.vectors import Vectors
-from recsys_spark.threads import thread_map
 
 BLOCK = 384  # pairs a matrix product
 SPARE = 3  # items past the nth that BLAS's sieve lets through
@@ -34,7 +35,7 @@ class UserSide:
 
 
 @dataclass(eq=False)
-class Mlp(Vectors):
+class Mlp(Vectors, kind="mlp", stored_as={"sigmoid": "squashed"}):
     """With embeddings u and v, the first layer is u @ from_user + v @ from_item + (u * v) @ from_product.
 
     The output also has (u * v) @ skip. `vectors` are the items' embeddings.
@@ -47,7 +48,7 @@ class Mlp(Vectors):
     skip: np.ndarray | None
     layers: list[np.ndarray]  # weights and biases in turn, after the first layer
     scale: Scale | None  # with a scale the output is a rating; without, a logit
-    squashed: bool  # by a sigmoid
+    sigmoid: bool  # by a sigmoid
     shortlist: int = 0  # 0: every item is scored
     anchors: list[np.ndarray] | None = None  # their embeddings and terms, then a layer from their scores to `sketch`
     sketch: np.ndarray | None = None
@@ -83,11 +84,11 @@ class Mlp(Vectors):
 
         BLAS is quicker, but its last bits depend on where a pair stands in the block, so it serves only to sieve.
         """
-        times: Any = np.matmul if blas else _times
+        times: Any = np.matmul if blas else matmul
         vectors, item_term = side or (self.vectors, self.item_term)
         user_term = np.zeros((len(users), item_term.shape[1]), np.float32)
         if self.from_user is not None:
-            _times(users, self.from_user, user_term)
+            matmul(users, self.from_user, user_term)
         out = np.empty(len(rows), np.float32)
         hidden = [np.zeros((BLOCK, len(weights)), np.float32) for weights in self.layers[::2]]
         product = np.zeros((BLOCK, users.shape[1]), np.float32)
@@ -97,10 +98,10 @@ class Mlp(Vectors):
                 np.multiply(users[row], vectors[item], out=product[: len(row)])
             if self.from_product is not None:
                 times(product, self.from_product, hidden[0])
-            _first_layer(user_term, row, item_term, item, self.from_product is not None, hidden[0])
+            first_layer(user_term, row, item_term, item, self.from_product is not None, hidden[0])
             for at in range(1, len(hidden)):
                 times(hidden[at - 1], self.layers[2 * at - 2], hidden[at])
-                _bias_relu(hidden[at], self.layers[2 * at - 1])
+                bias_relu(hidden[at], self.layers[2 * at - 1])
             last = np.einsum("ij,j->i", hidden[-1], self.layers[-2][:, 0]) + self.layers[-1][0]
             out[start : start + BLOCK] = (
                 last if self.skip is None else last + np.einsum("ij,j->i", product, self.skip)
@@ -110,7 +111,7 @@ class Mlp(Vectors):
     def _finish(self, raw: np.ndarray) -> np.ndarray:
         if self.scale is None:
             return raw
-        unit = 0.5 + 0.5 * np.tanh(0.5 * raw) if self.squashed else raw
+        unit = 0.5 + 0.5 * np.tanh(0.5 * raw) if self.sigmoid else raw
         return np.where(np.isneginf(raw), raw, self.scale.from_unit(unit)).astype(np.float32)
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -190,48 +191,10 @@ class Mlp(Vectors):
         return replace(self, shortlist=size, anchors=anchors, sketch=sketch)
 
 
-@kernel(fastmath={"contract"})
-def _times(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out = left @ right, each row by the same steps wherever it stands. ReLU's many zeros are skipped."""
-    used = np.zeros(len(right) + 4, np.uint32)
-    values = np.zeros(len(right) + 4, np.float32)
-    for row in range(len(left)):
-        count = 0
-        for k in range(len(right)):
-            used[count], values[count] = k, left[row, k]
-            count += left[row, k] != 0
-        for m in range(4):
-            used[count + m], values[count + m] = 0, 0
-        for m in range(right.shape[1]):
-            out[row, m] = 0
-        for at in range(0, count, 4):
-            a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]
-            i, j, k, n = used[at], used[at + 1], used[at + 2], used[at + 3]
-            for m in range(right.shape[1]):
-                out[row, m] = out[row, m] + a * right[i, m] + b * right[j, m] + c * right[k, m] + d * right[n, m]
-
-
 def dense_layers(x: np.ndarray, layers: list[np.ndarray]) -> np.ndarray:
     """ReLU between the layers, and none after the last."""
     for at in range(0, len(layers), 2):
         out = np.empty((len(x), len(layers[at + 1])), np.float32)
-        _times(np.maximum(x, 0) if at else x, layers[at], out)
+        matmul(np.maximum(x, 0) if at else x, layers[at], out)
         x = out + layers[at + 1]
     return x
-
-
-@kernel()
-def _first_layer(
-    user_term: np.ndarray, rows: np.ndarray, item_term: np.ndarray, items: np.ndarray, add: bool, out: np.ndarray
-) -> None:
-    for at in range(len(rows)):
-        user, item, target = user_term[rows[at]], item_term[items[at]], out[at]
-        for k in range(len(target)):
-            target[k] = max(user[k] + item[k] + (target[k] if add else np.float32(0)), np.float32(0))
-
-
-@kernel()
-def _bias_relu(values: np.ndarray, bias: np.ndarray) -> None:
-    for at in range(len(values)):
-        for k in range(len(bias)):
-            values[at, k] = max(values[at, k] + bias[k], np.float32(0))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsys_spark.data.histories import Histories
-from recsys_spark.scoring import topn
-from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.kernels import topn
+from recsys_spark.kernels.topn import Ranked
+from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.vectors import Encoded, Vectors
 
 PERIODS = 64
@@ -14,7 +15,7 @@ MAX_ITEMS = 20_000  # retrieved from: those with the largest share of some perio
 
 
 @dataclass(eq=False)
-class PastPopularity(Vectors):
+class PastPopularity(Vectors, kind="past_popularity"):
     """Time is cut into periods of equally many events, and an item's vector is its share of each.
 
     A user's vector weighs the periods that had ended by their last event.
@@ -25,7 +26,7 @@ class PastPopularity(Vectors):
     because = Scorer.because
 
     @classmethod
-    def count(cls, events: Histories, n_items: int) -> "PastPopularity":
+    def count(cls, events: Interactions, n_items: int) -> "PastPopularity":
         sample = events.times[:: len(events.times) // 200_000 + 1]
         ends = np.append(np.quantile(sample, np.arange(1, PERIODS) / PERIODS), events.times.max())
         cells = events.items.astype(np.int64) * PERIODS + np.searchsorted(ends, events.times)
@@ -41,7 +42,7 @@ class PastPopularity(Vectors):
         age = np.cumsum(ended[:, ::-1], axis=1)[:, ::-1]
         weights = np.exp(-1.5 * age) if self.window != "all" else np.ones(age.shape)
         if self.window == "active":
-            cells = users.owners() * PERIODS + np.searchsorted(self.ends[:-1], users.times)
+            cells = users.row_indices() * PERIODS + np.searchsorted(self.ends[:-1], users.times)
             weights += np.bincount(cells, minlength=len(users) * PERIODS).reshape(-1, PERIODS)
         weights *= ended
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)

@@ -1,37 +1,39 @@
 """Turning the rules into a mask of items and a table of exclusions."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
-import pyarrow as pa
 
-from recsys_spark.config import Rules
-from recsys_spark.data.dataset import Dataset, positions
-from recsys_spark.errors import InputError
-from recsys_spark.schema import ITEM_ID
-from recsys_spark.store.output import Output
-from recsys_spark.terminal import log
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-    from recsys_spark.scoring.rule_tables import RuleTables
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.ids import positions
+from recsys_spark.core.schema import ITEM_ID
+from recsys_spark.core.settings import Rules
+from recsys_spark.core.terminal import log
+from recsys_spark.dataset.dataset import Dataset
 
 ITEM_RULES = "catalogue_only", "allow", "allow_file", "block", "block_file", "where", "exclude_file", "min_item_ratings"
+
+
+class Tables(Protocol):
+    """Reads the rules that name a file or have SQL. `batch/rule_tables.py` does it with Spark."""
+
+    def item_ids(self, path: str) -> list[str]: ...
+
+    def meeting(self, condition: str) -> np.ndarray: ...
+
+    def exclusions(self, path: str) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Resolved:
     allowed: np.ndarray  # bool [items]
     blocked: list[str]
-    exclusions: "DataFrame | None"  # user_id, excluded
+    exclusions: Any  # a Spark DataFrame of `user_id, excluded`, or None
 
 
-def resolve(rules: Rules, dataset: Dataset, tables: "RuleTables | None") -> Resolved:
+def resolve(rules: Rules, dataset: Dataset, tables: Tables | None) -> Resolved:
     """`tables` may be None only if no rule names a file or has SQL."""
 
     def named(ids: tuple[str, ...], path: str | None, name: str) -> tuple[list[str], np.ndarray]:
@@ -51,22 +53,9 @@ def resolve(rules: Rules, dataset: Dataset, tables: "RuleTables | None") -> Reso
     return Resolved(allowed, blocked, tables.exclusions(rules.exclude_file) if tables and rules.exclude_file else None)
 
 
-@contextmanager
-def resolved(rules: Rules, dataset: Dataset, output: Output, encoding: str | None) -> Iterator[Resolved]:
-    """`resolve` outside a run. Spark is started only if a rule needs it."""
-    if not (rules.allow_file or rules.block_file or rules.exclude_file or rules.where):
-        yield resolve(rules, dataset, None)
-        return
-    from recsys_spark import session
-    from recsys_spark.scoring.rule_tables import RuleTables
-
-    with session.running() as spark, output.scratch() as scratch:
-        yield resolve(rules, dataset, RuleTables(spark, dataset, scratch, encoding))
-
-
 def _mask(ids: list[str], dataset: Dataset, rule: str) -> np.ndarray:
     def find(texts: list[str]) -> np.ndarray:
-        return positions(pa.array(texts, pa.string()), dataset.catalogue[ITEM_ID])
+        return positions(texts, dataset.catalogue[ITEM_ID])
 
     found = find(ids)
     if unknown := [text for text, at in zip(ids, found, strict=True) if at < 0]:

@@ -1,39 +1,29 @@
 """A scorer is what fitting gives: plain arrays, and NumPy to score with them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from recsys_spark.data.histories import Histories, take_rows
-from recsys_spark.data.items import Items
-
-# [users, n] item indices and scores, the best first. A short list ends in -1 and -inf.
-Ranked = tuple[np.ndarray, np.ndarray]
-
-KINDS: dict[str, type] = {}
-
-
-class Stored:
-    """A dataclass of arrays and plain values that is saved under its class's name."""
-
-    def __init_subclass__(cls) -> None:
-        KINDS[cls.__name__] = cls
+from recsys_spark.core.interactions import Interactions, take_rows
+from recsys_spark.core.items import ItemStats
+from recsys_spark.core.stored import Stored
+from recsys_spark.kernels.topn import Ranked
 
 
 @dataclass(eq=False)
 class Batch:
     """Some users to score, and what they may be given."""
 
-    users: Histories
+    users: Interactions
     allowed: np.ndarray  # bool [items]
     barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items rising within a user
     learned: dict[str, np.ndarray] = field(default_factory=dict)  # by network: [users, width], NaN if not trained on
     _memo: dict[tuple[int, str], tuple[object, Any]] = field(default_factory=dict)
 
     @classmethod
-    def unseen(cls, users: Histories, n_items: int, learned: dict[str, np.ndarray] | None = None) -> "Batch":
+    def unseen(cls, users: Interactions, n_items: int, learned: dict[str, np.ndarray] | None = None) -> "Batch":
         return cls(users, np.ones(n_items, bool), (users.indptr, users.items), learned or {})
 
     def __len__(self) -> int:
@@ -56,6 +46,8 @@ class Batch:
 @dataclass(eq=False)
 class Scorer(Stored):
     predicts_ratings: ClassVar[bool] = False
+    uses_catalogue: ClassVar[bool] = False  # its scores depend on items' genres and years
+    scores_new_items: ClassVar[bool] = False  # from their content alone
     per_item: ClassVar[tuple[str, ...]] = ()  # the fields that have a row for each item
 
     def top(self, batch: Batch, n: int) -> Ranked:
@@ -70,32 +62,40 @@ class Scorer(Stored):
         """For [users, n] items, the item of the user's history that adds most to each score, or -1."""
         return np.full(items.shape, -1, np.int32)
 
-    def refreshed(self, items: Items, was: np.ndarray, refresh: "Refresh") -> Self:
+    def refreshed(self, items: ItemStats, was: np.ndarray, refresh: "Refresh") -> Self:
         """This scorer for tonight's items: item i was item `was[i]` in training, or is new if that is -1."""
         changes: dict[str, Any] = {name: moved(getattr(self, name), was) for name in self.per_item}
-        for name, value in self.parts().items():
-            changes[name] = [refresh(part) for part in value] if isinstance(value, list) else refresh(value)
+        for name, value in self._parts().items():
+            if isinstance(value, dict):
+                changes[name] = {key: refresh(part) for key, part in value.items()}
+            else:
+                changes[name] = list(map(refresh, value)) if isinstance(value, list) else refresh(value)
         return replace(self, **changes)
 
-    def parts(self) -> dict[str, Any]:
-        """The fields that hold a scorer, or a list of them."""
+    def _parts(self) -> dict[str, Any]:
+        """The fields that hold a scorer, or a list or a dict of them."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {
-            name: value
-            for name, value in values.items()
-            if isinstance(value[0] if isinstance(value, list) and value else value, Scorer)
-        }
+        return {name: value for name, value in values.items() if isinstance(next(iter(_members(value)), None), Scorer)}
 
     def family(self) -> list["Scorer"]:
         """This scorer and all those inside it."""
-        inner = [part for value in self.parts().values() for part in (value if isinstance(value, list) else [value])]
-        return [self, *(member for part in inner for member in part.family())]
+        parts = (part for value in self._parts().values() for part in _members(value))
+        return [self, *(member for part in parts for member in part.family())]
+
+
+def _members(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+
+
+def scoring_new_items(scorers: dict[str, Scorer]) -> list[str]:
+    """The names of those that can score an item which has no events."""
+    return [name for name, scorer in scorers.items() if scorer.scores_new_items]
 
 
 class Refresh:
     """Brings scorers to tonight's items. A part that several scorers share is refreshed once, and stays shared."""
 
-    def __init__(self, items: Items, was: np.ndarray | None = None) -> None:
+    def __init__(self, items: ItemStats, was: np.ndarray | None = None) -> None:
         self.items, self.was = items, np.arange(len(items)) if was is None else was
         self.done: dict[Scorer, Scorer] = {}
 

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsys_spark.data.histories import Histories
-from recsys_spark.data.items import Items
-from recsys_spark.data.scale import Scale
-from recsys_spark.errors import InputError
-from recsys_spark.scoring import topn
-from recsys_spark.scoring.content import by_content, unit_rows
-from recsys_spark.scoring.scorer import Batch, Scorer
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.items import ItemStats
+from recsys_spark.core.scale import Scale
+from recsys_spark.features.items import unit_rows
+from recsys_spark.kernels import topn
+from recsys_spark.scoring.content import by_content
+from recsys_spark.scoring.scorer import Batch, Scorer, scoring_new_items
 from recsys_spark.scoring.vectors import Vectors
 
-PREFERRED = "als", "spark_als", "ncf_implicit", "bayesian_mf", "svd", "two_tower"
+PREFERRED = "als", "spark_als", "ncf_implicit", "bayesian_mf", "svd"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Neighbours:
     def among(
         cls,
         scorers: dict[str, Scorer],
-        items: Items,
+        items: ItemStats,
         scale: Scale,
         allowed: np.ndarray,
         limit: int,
@@ -38,12 +39,13 @@ class Neighbours:
         able = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Vectors)}
         if model and model not in able:
             raise InputError(f"{model} has no item vectors; these do: {', '.join(able) or 'none that was trained'}")
-        first = model or next((name for name in (*PREFERRED, *able) if name in able), None)
-        chosen = {name: able[name] for name in (first, "two_tower") if name in able}
+        content_models = scoring_new_items(scorers)
+        first = model or next((name for name in (*PREFERRED, *content_models, *able) if name in able), None)
+        chosen = {name: able[name] for name in (first, *content_models) if name in able}
         chosen["content"] = by_content(items.content, scale)
         by_count, spaces = np.argsort(-items.count, kind="stable"), []
         for scorer in chosen.values():
-            vectors = unit_rows(scorer.likeness())
+            vectors = unit_rows(scorer.similarity_vectors())
             vectors[~(scorer.known & vectors.any(axis=1))] = np.nan
             eligible = by_count[(allowed & ~np.isnan(vectors[:, 0]))[by_count]][:limit]
             spaces.append((vectors, topn.ByNorm.of(vectors, np.isin(np.arange(len(items)), eligible))))
@@ -55,7 +57,7 @@ class Neighbours:
         sources = np.full(len(own), -1, np.int32)
         for at, (vectors, index) in enumerate(self.spaces):
             rows = np.flatnonzero((sources < 0) & ~np.isnan(vectors[own, 0]))
-            itself = Histories.of(np.arange(len(rows) + 1), own[rows])  # an item is never its own neighbour
+            itself = Interactions.of(np.arange(len(rows) + 1), own[rows])  # an item is never its own neighbour
             items[rows], scores[rows] = topn.of_vectors(
                 Batch.unseen(itself, self.n_items), vectors[own[rows]], index, n
             )

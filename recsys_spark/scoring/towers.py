@@ -5,33 +5,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from recsys_spark.data.features import genre_totals
-from recsys_spark.data.items import Items
-from recsys_spark.data.scale import Scale
+from recsys_spark.core.items import ItemStats
+from recsys_spark.core.scale import Scale
+from recsys_spark.features.tastes import TowerFeatures, genre_totals
 from recsys_spark.scoring.mlp import dense_layers
-from recsys_spark.scoring.scorer import Batch, Refresh, Stored
+from recsys_spark.scoring.scorer import Batch, Refresh
 from recsys_spark.scoring.vectors import Encoded, Vectors
 
-SMOOTHING = 4.0  # a mean starts from this many typical ratings
-
-
-@dataclass(frozen=True)
-class Features(Stored):
-    """Features are made from sums and counts, so that a row's own rating can be taken out of them."""
-
-    genres: tuple[str, ...]
-    mean: float
-    year: float  # stands in where the year is unknown
-
-    def of_users(self, totals: np.ndarray) -> np.ndarray:
-        sums, counts = totals[:, 0], totals[:, 1]
-        overall = (sums[:, -1:] + SMOOTHING * self.mean) / (counts[:, -1:] + SMOOTHING)
-        by_genre = (sums[:, :-1] + SMOOTHING * overall) / (counts[:, :-1] + SMOOTHING)
-        return np.c_[by_genre - overall, overall].astype(np.float32)
-
-    def of_items(self, flags: np.ndarray, year: np.ndarray, total: np.ndarray, count: np.ndarray) -> np.ndarray:
-        mean = (total + SMOOTHING * self.mean) / (count + SMOOTHING)
-        return np.c_[flags, np.nan_to_num(year, nan=self.year), mean].astype(np.float32)
+PROFILE_RATINGS = 10  # a stated taste counts as this many ratings
 
 
 def _tower(features: np.ndarray, tower: list[np.ndarray]) -> np.ndarray:
@@ -41,22 +22,24 @@ def _tower(features: np.ndarray, tower: list[np.ndarray]) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Towers(Vectors):
+class Towers(Vectors, kind="towers"):
     flags: np.ndarray  # [items, genres]
-    features: Features
+    features: TowerFeatures
     user_tower: list[np.ndarray]
     item_tower: list[np.ndarray]
     scale: Scale
     network: Any = field(default=None, metadata={"stored": False})
     predicts_ratings: ClassVar[bool] = True
+    uses_catalogue: ClassVar[bool] = True
+    scores_new_items: ClassVar[bool] = True
 
-    def for_items(self, items: Items) -> Self:
+    def for_items(self, items: ItemStats) -> Self:
         """Any item can be scored, rated or not."""
         flags = items.content.genre_flags(self.features.genres)
         vectors = _tower(self.features.of_items(flags, items.content.year, items.total, items.count), self.item_tower)
         return replace(self, vectors=vectors, known=np.ones(len(items), bool), flags=flags)
 
-    def refreshed(self, items: Items, was: np.ndarray, refresh: Refresh) -> Self:
+    def refreshed(self, items: ItemStats, was: np.ndarray, refresh: Refresh) -> Self:
         return self.for_items(items)
 
     def from_features(self, features: np.ndarray) -> Encoded:
@@ -64,6 +47,13 @@ class Towers(Vectors):
         return Encoded(
             _tower(features, self.user_tower) * np.float32(half), np.full(len(features), self.scale.low + half)
         )
+
+    def with_profile(self, batch: Batch, tastes: dict[str, float]) -> Batch:
+        """A batch of one user, who gives these genres these ratings and is lukewarm about the others."""
+        ratings = np.array([tastes.get(name, (self.scale.low + self.scale.high) / 2) for name in self.features.genres])
+        ratings = np.append(ratings, (ratings.mean() + np.mean(list(tastes.values()))) / 2)
+        totals = PROFILE_RATINGS * np.array([[ratings, np.ones_like(ratings)]])
+        return replace(batch, learned=batch.learned | {"tastes": totals})
 
     def encode(self, batch: Batch) -> Encoded:
         if "tastes" in batch.learned:

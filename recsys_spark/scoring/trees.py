@@ -4,16 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from recsys_spark.jit import kernel
-from recsys_spark.scoring.scorer import Stored
-
-_BLOCK = 256
+from recsys_spark.core.stored import Stored
+from recsys_spark.kernels.trees import predict_trees
 
 
 @dataclass(frozen=True)
-class Trees(Stored):
+class Trees(Stored, kind="trees"):
     """Trees of at most 32 leaves, scored as in QuickScorer (Lucchese et al., 2015).
 
     Leaves are numbered from the left. A test that sends a row to the right rules out the leaves on its left, and the
@@ -50,24 +47,4 @@ class Trees(Stored):
 
     def predict(self, columns: np.ndarray) -> np.ndarray:
         """From float32 [features, rows]."""
-        return _predict(columns, self.starts, self.features, self.thresholds, self.survivors, self.leaves)
-
-
-@kernel()
-def _predict(
-    columns: np.ndarray, starts: np.ndarray, features: np.ndarray, thresholds: np.ndarray, survivors: np.ndarray,
-    leaves: np.ndarray,
-) -> np.ndarray:  # fmt: skip
-    out = np.zeros(columns.shape[1], np.float32)
-    possible = np.empty(_BLOCK, np.uint32)
-    for first in range(0, len(out), _BLOCK):
-        sums = out[first : first + _BLOCK]
-        for tree in range(len(leaves)):
-            possible[:] = 0xFFFFFFFF
-            for test in range(starts[tree], starts[tree + 1]):
-                values, limit, mask = columns[features[test], first : first + _BLOCK], thresholds[test], survivors[test]
-                for at in range(len(values)):
-                    possible[at] &= mask if values[at] > limit else np.uint32(0xFFFFFFFF)
-            for at in range(len(sums)):
-                sums[at] += leaves[tree][np.uint32(trailing_zeros(possible[at]))]
-    return out
+        return predict_trees(columns, self.starts, self.features, self.thresholds, self.survivors, self.leaves)

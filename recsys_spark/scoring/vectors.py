@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from recsys_spark.data.histories import Histories
-from recsys_spark.jit import kernel
-from recsys_spark.scoring import least_squares, topn
-from recsys_spark.scoring.scorer import Batch, Ranked, Scorer
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.kernels import least_squares, topn
+from recsys_spark.kernels.sparse_products import largest_vector_terms
+from recsys_spark.kernels.topn import Ranked
+from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.weighting import Weighting
 
 
@@ -16,7 +17,7 @@ from recsys_spark.scoring.weighting import Weighting
 class Encoded:
     vectors: np.ndarray  # [users, width]; NaN for a user who cannot be served
     offsets: np.ndarray  # [users], added to every score
-    history: Histories | None = None  # with `shares`: a user's vector is the sum of share * basis[item]
+    history: Interactions | None = None  # with `shares`: a user's vector is the sum of share * basis[item]
     shares: np.ndarray | None = None
 
 
@@ -32,14 +33,14 @@ class Vectors(Scorer):
     def basis(self) -> np.ndarray:
         return self.vectors
 
-    def likeness(self) -> np.ndarray:
+    def similarity_vectors(self) -> np.ndarray:
         """The vectors by which items are compared."""
         return self.vectors
 
     def _encoded(self, batch: Batch) -> Encoded:
         return batch.once(self, "encoded", lambda: self.encode(batch))
 
-    def _known_rows(self, batch: Batch) -> Histories:
+    def _known_rows(self, batch: Batch) -> Interactions:
         return batch.users.where(self.known[batch.users.items])
 
     def _index(self, allowed: np.ndarray, vectors: np.ndarray, limit: int | None = None) -> topn.ByNorm:
@@ -65,7 +66,7 @@ class Vectors(Scorer):
         if "_basis" not in self.__dict__:
             self.__dict__["_basis"] = np.ascontiguousarray(self.basis(), np.float32)
         history = encoded.history
-        return _largest_terms(
+        return largest_vector_terms(
             history.indptr, history.items, encoded.shares, self.__dict__["_basis"], self.vectors, items
         )
 
@@ -75,7 +76,7 @@ def _served(vectors: np.ndarray, served: np.ndarray) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class MeanOfItems(Vectors):
+class MeanOfItems(Vectors, kind="mean_of_items"):
     """A user is the weighted mean of their items' vectors."""
 
     weighting: Weighting
@@ -84,13 +85,13 @@ class MeanOfItems(Vectors):
         history = self._known_rows(batch)
         weights = self.weighting.of(history)
         totals = history.sums(weights)
-        shares = (weights / np.maximum(totals, 1e-30)[history.owners()]).astype(np.float32)
+        shares = (weights / np.maximum(totals, 1e-30)[history.row_indices()]).astype(np.float32)
         users = history.matrix(shares, len(self.vectors)) @ self.vectors
         return Encoded(_served(users, totals > 0), np.zeros(len(users)), history, shares)
 
 
 @dataclass(eq=False)
-class ImplicitFactors(Vectors):
+class ImplicitFactors(Vectors, kind="implicit_factors"):
     """The user step of implicit ALS. The vectors are in their Gram matrix's eigenbasis, where it is `prior`."""
 
     prior: np.ndarray  # eigenvalues plus regularisation
@@ -107,7 +108,7 @@ class ImplicitFactors(Vectors):
         rows, extra = (history.indptr, history.items), self.per_row * history.sums(strength > 0)
         least_squares.solve(rows, w, b, self.vectors, self.prior, extra, users, least_squares.EXACT_STEPS, self.spread)
         # At the solution, prior * u is the sum of each row's residual times its item's vector.
-        shares = b - w * topn.pair_dots(users, history.owners(), self.vectors, history.items)
+        shares = b - w * topn.pair_dots(users, history.row_indices(), self.vectors, history.items)
         explained = history if not self.per_row else None
         return Encoded(_served(users, history.sums(strength) > 0), np.zeros(len(users)), explained, shares)
 
@@ -129,11 +130,11 @@ class RatingVectors(Vectors):
     deviation: float
     predicts_ratings: ClassVar[bool] = True
 
-    def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def fold_in(self, history: Interactions, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
         """[users, width]: factors and then the bias, from standardised ratings less the items' biases."""
         raise NotImplementedError
 
-    def likeness(self) -> np.ndarray:
+    def similarity_vectors(self) -> np.ndarray:
         return self.vectors[:, :-1]
 
     def encode(self, batch: Batch) -> Encoded:
@@ -143,7 +144,7 @@ class RatingVectors(Vectors):
         x = self.__dict__["_x"]
         targets = ((history.values - self.mean) / self.deviation - self.vectors[history.items, -1]).astype(np.float32)
         users = self.fold_in(history, targets, x)
-        shares = targets - topn.pair_dots(users, history.owners(), x, history.items)
+        shares = targets - topn.pair_dots(users, history.row_indices(), x, history.items)
         vectors = _served(with_ones(users) * self.deviation, history.counts > 0)
         offsets = self.mean + self.deviation * users[:, -1]
         return Encoded(vectors, offsets, history if isinstance(self, BiasedFactors) else None, shares)
@@ -160,13 +161,13 @@ def with_ones(vectors: np.ndarray) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class BiasedFactors(RatingVectors):
+class BiasedFactors(RatingVectors, kind="biased_factors"):
     regularization: float  # times (number of ratings) ** power
     power: float
     spread: np.ndarray
     bias_scale: float  # a bias is penalised less by this factor squared; 0 means no user bias
 
-    def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def fold_in(self, history: Interactions, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
         start = np.zeros((len(history), x.shape[1]), np.float32)
         rows, steps = (history.indptr, history.items), 2 * least_squares.EXACT_STEPS
         return biased_step(
@@ -190,7 +191,7 @@ def biased_step(
 
 
 @dataclass(eq=False)
-class PosteriorFactors(RatingVectors):
+class PosteriorFactors(RatingVectors, kind="posterior_factors"):
     """A user's posterior mean, under a prior that is centred by which items they rated."""
 
     variances: np.ndarray  # [items, width]: how unsure each item's factors are
@@ -200,7 +201,7 @@ class PosteriorFactors(RatingVectors):
     noise_precision: float
     per_item: ClassVar[tuple[str, ...]] = (*Vectors.per_item, "variances", "implicit")
 
-    def fold_in(self, history: Histories, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def fold_in(self, history: Interactions, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
         rated = history.matrix(np.ones(len(targets), np.float32), len(x))
         centres = self.centre + rated @ self.implicit / np.sqrt(np.maximum(history.counts, 1))[:, None]
         prior = self.prior + self.noise_precision * (rated @ self.variances)
@@ -209,7 +210,7 @@ class PosteriorFactors(RatingVectors):
 
 
 @dataclass(eq=False)
-class NonNegativeFactors(Vectors):
+class NonNegativeFactors(Vectors, kind="non_negative_factors"):
     """rating = low + span * (factors . factors), with no negative factor."""
 
     low: float
@@ -225,28 +226,3 @@ class NonNegativeFactors(Vectors):
         extra = np.full(len(history), self.regularization)
         least_squares.solve_non_negative(rows, targets, self.vectors, self.centre, extra, users, 50)
         return Encoded(_served(users * self.span, history.counts > 0), np.full(len(users), self.low))
-
-
-@kernel(fastmath={"reassoc", "contract"})
-def _largest_terms(
-    indptr: np.ndarray,
-    history: np.ndarray,
-    shares: np.ndarray,
-    basis: np.ndarray,
-    vectors: np.ndarray,
-    items: np.ndarray,
-) -> np.ndarray:
-    out = np.full(items.shape, -1, np.int32)
-    best = np.empty(items.shape[1], np.float32)
-    for user in range(len(items)):
-        best[:] = 0
-        for at in range(indptr[user], indptr[user + 1]):
-            seen = np.uint32(history[at])
-            for place in range(items.shape[1]):
-                if items[user, place] >= 0:
-                    item, term = np.uint32(items[user, place]), np.float32(0)
-                    for k in range(basis.shape[1]):
-                        term += basis[seen, k] * vectors[item, k]
-                    if term * shares[at] > best[place]:
-                        best[place], out[user, place] = term * shares[at], seen
-    return out

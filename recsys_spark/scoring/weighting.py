@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsys_spark.data.histories import Histories
-from recsys_spark.data.scale import Scale
-from recsys_spark.scoring.scorer import Stored
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.scale import Scale
+from recsys_spark.core.stored import Stored
 
 
 @dataclass(frozen=True)
-class Weighting(Stored):
+class Weighting(Stored, kind="weighting"):
     scale: Scale
     disliked: float = 1.0  # the weight of a rating that is not liked
     decay: float | None = None  # a row's weight falls by e for each so many later rows
 
-    def of(self, users: Histories) -> np.ndarray:
+    def of(self, users: Interactions) -> np.ndarray:
         if self.scale.rated:
             weights = np.where(self.scale.liked(users.values), np.float32(1), np.float32(self.disliked))
         else:

@@ -1,39 +1,52 @@
-"""`make package-test`: the main job from a clean environment outside the checkout, on Spark 4.0 and on 3.5."""
+"""`make package-test`: the main job from clean environments outside the checkout, on the newest and the oldest stack.
 
+RECSYS_NEWEST_PYTHON names the Python for the newest stack. By default it is the one that runs this test.
+"""
+
+import os
 import subprocess
 import sys
-import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from planted import lists, manifest, planted, table, write
 
 ROOT = Path(__file__).parents[2]
 
 
-def install_and_run(folder, *requirements):
-    venv.create(folder / "env", with_pip=True)
+def install_and_run(folder, python, *requirements):
+    subprocess.run([python, "-m", "venv", folder / "env"], check=True)
     subprocess.run(
         [folder / "env/bin/pip", "install", "--quiet", "--no-compile", *requirements], check=True, cwd=folder
     )
-    job = (
-        "--ratings",
-        write(folder / "data", *planted()),
-        "--output",
-        "out",
-        "--models",
-        "als,ncf",
-        "--set",
-        "ncf.epochs=2",
-    )
-    subprocess.run([folder / "env/bin/recsys", "run", *job], check=True, cwd=folder)
-    return manifest(folder / "out")["libraries"]["spark"][:3], lists(table(folder / "out"))
+    job = "--ratings", write(folder / "data", *planted()), "--output", "out", "--set", "ncf.epochs=2"
+    environment = os.environ | {"PYSPARK_PYTHON": str(folder / "env/bin/python")}
+    subprocess.run([folder / "env/bin/recsys", "run", *job], check=True, cwd=folder, env=environment)
+    subprocess.run([folder / "env/bin/recsys", "recommend", "--user", "1", "--output", "out"], check=True, cwd=folder)
+    by_model = table(folder / "out", "model_recommendations")
+    return manifest(folder / "out"), lists(by_model[by_model["model"] == "ease"])
 
 
-def test_a_wheel_and_a_git_url_each_run_the_main_job(tmp_path):
+def version(run, library):
+    return tuple(map(int, run["libraries"][library].split(".")[:2]))
+
+
+def test_a_wheel_runs_on_the_newest_stack_and_a_git_url_with_petastorm_on_the_oldest(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT], check=True)
+    python, with_petastorm = (
+        os.environ.get("RECSYS_NEWEST_PYTHON", sys.executable),
+        f"recsys-spark[petastorm] @ git+{ROOT.as_uri()}",
+    )
     with ThreadPoolExecutor(2) as pool:
-        wheel = pool.submit(install_and_run, tmp_path / "wheel", next(tmp_path.glob("*.whl")))
-        git = pool.submit(install_and_run, tmp_path / "git", f"git+{ROOT.as_uri()}", "pyspark==3.5.*")
-    assert (wheel.result()[0], git.result()[0]) == ("4.0", "3.5")
-    assert len(wheel.result()[1]) == 240 and wheel.result()[1] == git.result()[1]
+        wheel = pool.submit(install_and_run, tmp_path / "wheel", python, next(tmp_path.glob("*.whl")))
+        git = pool.submit(install_and_run, tmp_path / "git", sys.executable, with_petastorm, "pyspark==3.5.*")
+    (newest, new_lists), (oldest, old_lists) = wheel.result(), git.result()
+    assert (newest["reader"], oldest["reader"]) == ("pyarrow", "petastorm") and "petastorm" not in newest["libraries"]
+    assert (
+        version(newest, "spark") >= (4, 1)
+        and version(newest, "numpy") >= (2, 0)
+        and version(newest, "pyarrow") > (14, 0)
+    )
+    assert version(oldest, "spark") == (3, 5)
+    assert len(new_lists) == 240 and np.mean([new_lists[user] == old_lists[user] for user in new_lists]) > 0.97

@@ -2,7 +2,7 @@
 
 import os
 
-from recsys_spark import terminal
+from recsys_spark.core import terminal
 
 if not terminal.is_verbose():
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.data.negatives import unseen
+from recsys_spark.kernels.negatives import unseen
 from recsys_spark.models.network import EmbeddingNetwork
 from recsys_spark.models.neural.backend import keras, tf
 from recsys_spark.models.neural.loop import Examples, Learner
@@ -18,10 +18,10 @@ SKETCH_USERS = 96
 
 
 class _EmbeddingLearner(Learner):
-    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool, start: float) -> None:
+    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, sigmoid: bool, start: float) -> None:
         """`joined` is concatenated, multiplied or both. `start` is the output before any training."""
         super().__init__(model, data)
-        self.joined, self.squashed = joined, squashed
+        self.joined, self.sigmoid = joined, sigmoid
         self.tables = tuple(
             keras.layers.Embedding(
                 count, model.factors, keras.initializers.RandomNormal(0, 0.01, self.seed()), name=name
@@ -36,7 +36,7 @@ class _EmbeddingLearner(Learner):
         x = self.dense(1, "output", bias_initializer=keras.initializers.Constant(start))(x)
         if joined == "both":
             x = keras.layers.Add()([x, self.dense(1, "skip", use_bias=False, kernel_initializer="ones")(product)])
-        self.head = keras.Model(sides, keras.layers.Activation("sigmoid")(x) if squashed else x)
+        self.head = keras.Model(sides, keras.layers.Activation("sigmoid")(x) if sigmoid else x)
         indices = [keras.Input((), dtype="int32", name=name) for name in ("user", "item")]
         embedded = [table(index) for table, index in zip(self.tables, indices, strict=True)]
         self.network = keras.Model(indices, self.head(embedded), name=model.name)
@@ -57,7 +57,7 @@ class _EmbeddingLearner(Learner):
             skip=self.head.get_layer("skip").get_weights()[0][:, 0].copy() if self.joined == "both" else None,
             layers=layers,
             scale=data.scale if rated else None,
-            squashed=self.squashed,
+            sigmoid=self.sigmoid,
             user_side=UserSide(data.rows.user_idx[self.trained], users),
             network=self.network,
         )
@@ -69,9 +69,9 @@ class _EmbeddingLearner(Learner):
 
 
 class RatingLearner(_EmbeddingLearner):
-    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, squashed: bool) -> None:
+    def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, sigmoid: bool) -> None:
         mean = float(np.clip(data.scale.to_unit(data.items.mean), 0.01, 0.99))
-        super().__init__(model, data, joined, squashed, np.log(mean / (1 - mean)) if squashed else mean)
+        super().__init__(model, data, joined, sigmoid, np.log(mean / (1 - mean)) if sigmoid else mean)
         self.unit = data.scale.span
         if joined == "multiplied":
             self._start_as_biased_factors(mean)
@@ -99,8 +99,8 @@ class ClickLearner(_EmbeddingLearner):
     unit = np.nan  # an absolute error of logits means nothing
 
     def __init__(self, model: Any, data: Training) -> None:
-        super().__init__(model, data, "both", squashed=False, start=-np.log(model.negatives))
-        self.examples_a_row = 1 + model.negatives
+        super().__init__(model, data, "both", sigmoid=False, start=-np.log(model.negatives))
+        self.examples_per_event = 1 + model.negatives
         self.candidates = np.flatnonzero(data.known).astype(np.int32)
         self.seen = data.rows.indptr[np.append(self.trained, True)], np.searchsorted(self.candidates, data.rows.items)
 
@@ -114,8 +114,8 @@ class ClickLearner(_EmbeddingLearner):
         drawn = unseen(*self.seen, users, len(self.candidates), random.random((len(users), self.settings.negatives)))
         all_items = np.c_[items, self.candidates[drawn]].ravel()
         weights = np.c_[np.ones(len(users)), drawn >= 0].ravel().astype(np.float32)
-        targets = (np.arange(len(all_items)) % self.examples_a_row == 0).astype(np.float32)
-        return np.repeat(users, self.examples_a_row), all_items, targets, weights
+        targets = (np.arange(len(all_items)) % self.examples_per_event == 0).astype(np.float32)
+        return np.repeat(users, self.examples_per_event), all_items, targets, weights
 
     def scorer(self) -> Scorer:
         return self._numpy(rated=False)

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark import terminal
-from recsys_spark.errors import InputError
+from recsys_spark.core import terminal
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.interactions import positions_among
+from recsys_spark.core.schema import ITEM_IDX, RATING, SLICE, USER_IDX
 from recsys_spark.models.network import Network
 from recsys_spark.models.neural import stream
 from recsys_spark.models.neural.backend import keras, tf
@@ -27,7 +29,7 @@ class Learner:
     tables: tuple[Any, ...] = ()  # Embedding layers
     centres: Any = (0.0, 0.0)  # where the penalty pulls each table's rows to
     unit = 1.0  # of the output, in ratings
-    examples_a_row = 1
+    examples_per_event = 1
 
     def __init__(self, model: Network, data: Training) -> None:
         self.settings: Any = model
@@ -35,8 +37,7 @@ class Learner:
         self.random = data.random()
         self.curve: list[dict[str, float]] = []
         self.trained = data.rows.counts > 0
-        self.position = np.full(data.rows.user_idx.max(initial=0) + 1, -1, np.int32)
-        self.position[data.rows.user_idx[self.trained]] = np.arange(self.trained.sum())
+        self.position = positions_among(data.rows.user_idx[self.trained], data.rows.user_idx.max(initial=0) + 1)
 
     def examples(self, users: np.ndarray, items: np.ndarray, ratings: np.ndarray, learning: bool) -> Examples:
         raise NotImplementedError
@@ -66,9 +67,9 @@ class Learner:
         wanted, waiting = np.isin(np.arange(128), slices), None
         with closing(stream.row_groups(self.data.cluster.shuffled_files, self.data.seed * 1000 + epoch)) as groups:
             for group in groups:
-                users = self.position[group.user_idx]
-                keep = wanted[group.slice] & (users >= 0) & self.scorable(group.item_idx)
-                chunk: Any = self.examples(users[keep], group.item_idx[keep], group.rating[keep], learning)
+                users = self.position[group[USER_IDX]]
+                keep = wanted[group[SLICE]] & (users >= 0) & self.scorable(group[ITEM_IDX])
+                chunk: Any = self.examples(users[keep], group[ITEM_IDX][keep], group[RATING][keep], learning)
                 if waiting is not None:
                     chunk = [np.concatenate(pair) for pair in zip(waiting, chunk, strict=True)]
                 whole = len(chunk[2]) - len(chunk[2]) % self.batch_size
@@ -84,7 +85,7 @@ class Learner:
 
     @property
     def batch_size(self) -> int:
-        return self.settings.batch_size * self.examples_a_row
+        return self.settings.batch_size * self.examples_per_event
 
     def _totals(self, targets: Any, outputs: Any, weights: Any) -> Any:
         parts = self.losses(targets, outputs), tf.abs(targets - outputs), 1.0
@@ -109,20 +110,20 @@ class Learner:
                 tape.watch(sides[: len(tables)])
                 outputs = self.head(sides, training=True)[:, 0]
                 loss = tf.reduce_sum(weights * self.losses(targets, outputs))
-            dense_slopes, side_slopes = tape.gradient(loss, [dense, sides[: len(tables)]])
+            dense_gradients, side_gradients = tape.gradient(loss, [dense, sides[: len(tables)]])
             step = steps.assign_add(1.0)
             rate = settings.learning_rate * tf.sqrt(1 - 0.999**step) / (1 - 0.9**step)
-            for variable, (first, second), slope in zip(dense, moments, dense_slopes, strict=True):
+            for variable, (first, second), gradient in zip(dense, moments, dense_gradients, strict=True):
                 tf.raw_ops.ResourceApplyAdam(
                     var=variable.handle, m=first.handle, v=second.handle, beta1_power=0.0, beta2_power=0.0, lr=rate,
-                    beta1=0.9, beta2=0.999, epsilon=1e-7, grad=slope,
+                    beta1=0.9, beta2=0.999, epsilon=1e-7, grad=gradient,
                 )  # fmt: skip
-            for table, square, centre, side, slope, (rows, where) in zip(
-                tables, squares, self.centres, sides, side_slopes, touched, strict=False
+            for table, square, centre, side, gradient, (rows, where) in zip(
+                tables, squares, self.centres, sides, side_gradients, touched, strict=False
             ):
-                slope = tf.math.unsorted_segment_sum(slope + settings.l2 * (side - centre), where, tf.size(rows))
+                gradient = tf.math.unsorted_segment_sum(gradient + settings.l2 * (side - centre), where, tf.size(rows))
                 tf.raw_ops.ResourceSparseApplyAdagrad(
-                    var=table.handle, accum=square.handle, lr=settings.embedding_rate, grad=slope, indices=rows
+                    var=table.handle, accum=square.handle, lr=settings.embedding_rate, grad=gradient, indices=rows
                 )
             return self._totals(targets, outputs, weights)
 

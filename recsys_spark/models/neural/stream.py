@@ -1,11 +1,16 @@
-"""Parquet row groups through Petastorm. It is no longer maintained, so nothing else imports it."""
+"""Streaming Parquet row groups: through Petastorm where it is installed, and otherwise through pyarrow."""
 
 import io
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+RowGroups = Generator[dict[str, np.ndarray], None, None]
 
 
 @contextmanager
@@ -15,12 +20,37 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def row_groups(files: list[Path], seed: int) -> Generator[Any, None, None]:
+@cache
+def reader() -> str:
+    """The library that `row_groups` reads with. Petastorm does not import beside a pyarrow later than 14."""
+    try:
+        with _quietly():
+            import petastorm  # noqa: F401
+    except (ImportError, AttributeError):
+        return "pyarrow"
+    return "petastorm"
+
+
+def row_groups(files: list[Path], seed: int) -> RowGroups:
     """Every row once, shuffled across and within row groups. Close the generator: an open reader can hang."""
+    return (_by_petastorm if reader() == "petastorm" else _by_pyarrow)(files, seed)
+
+
+def _by_pyarrow(files: list[Path], seed: int) -> RowGroups:
+    random = np.random.default_rng(seed)
+    groups = [(file, at) for file in files for at in range(pq.read_metadata(file).num_row_groups)]
+    for file, at in (groups[each] for each in random.permutation(len(groups))):
+        with pq.ParquetFile(file) as parquet:
+            table = parquet.read_row_group(at)
+        order = random.permutation(len(table))
+        yield {name: table[name].to_numpy()[order] for name in table.column_names}
+
+
+def _by_petastorm(files: list[Path], seed: int) -> RowGroups:
     with _quietly():
         from petastorm import make_batch_reader
 
-        reader = make_batch_reader(
+        groups = make_batch_reader(
             [f"file://{file}" for file in files],
             reader_pool_type="dummy",  # workers would hand over their groups in any order
             shuffle_row_groups=True,
@@ -31,11 +61,11 @@ def row_groups(files: list[Path], seed: int) -> Generator[Any, None, None]:
     try:
         while True:
             with _quietly():
-                group = next(reader, None)
+                group = next(groups, None)
             if group is None:
                 return
-            yield group
+            yield group._asdict()
     finally:
         with _quietly():
-            reader.stop()
-            reader.join()
+            groups.stop()
+            groups.join()

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.data.features import user_genre_totals
-from recsys_spark.data.items import FEATURE_GENRES
+from recsys_spark.core.items import FEATURE_GENRES
+from recsys_spark.core.schema import USER_IDX
+from recsys_spark.features.tastes import TowerFeatures, user_genre_totals
 from recsys_spark.models.neural.backend import keras
 from recsys_spark.models.neural.loop import Examples, Learner
 from recsys_spark.models.training import Training
-from recsys_spark.schema import USER_IDX
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.scoring.towers import Features, Towers
+from recsys_spark.scoring.towers import Towers
 
 
 class TowerLearner(Learner):
@@ -21,7 +21,7 @@ class TowerLearner(Learner):
         self.unit, self.flags = data.scale.span / 2, content.genre_flags()
         years = content.year[~np.isnan(content.year)]
         year = float(np.median(years)) if len(years) else 0.0
-        self.features = Features(content.genre_names[:FEATURE_GENRES], data.items.mean, year)
+        self.features = TowerFeatures(content.genre_names[:FEATURE_GENRES], data.items.mean, year)
 
         table = user_genre_totals(data.cluster.users(), self.flags, data.slices).toPandas().sort_values(USER_IDX)
         totals = np.frombuffer(b"".join(table["totals"]), np.float32).reshape(len(table), 2, -1)

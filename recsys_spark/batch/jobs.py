@@ -1,0 +1,121 @@
+"""The distributed jobs. The item side is broadcast, and the user side rides with each user's row."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.core import schema
+from recsys_spark.core.ids import converted_column
+from recsys_spark.core.interactions import COLUMNS, as_lists, offsets, ragged
+from recsys_spark.core.schema import BECAUSE, ITEM_ID, ITEM_IDX, MODEL, PREDICTION, RANK, SCORE, SOURCE, USER_ID
+from recsys_spark.core.tasks import declared, mapped
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.scoring.engine import ScoringEngine, learned_column
+from recsys_spark.scoring.lists import BATCH_USERS
+from recsys_spark.scoring.similar import Neighbours
+from recsys_spark.training.saved import SavedModels
+
+
+def with_learned(users: DataFrame, models: SavedModels, engine: ScoringEngine) -> DataFrame:
+    for key in engine.widths:
+        table = users.sparkSession.read.parquet((models.location / "users" / key).pattern)
+        vectors = table.select(F.col(USER_ID).alias("trained_id"), F.col("vector").alias(learned_column(key)))
+        user = converted_column(users, USER_ID, table.schema[USER_ID].dataType)
+        users = users.join(vectors, user == vectors["trained_id"], "left").drop("trained_id")
+    return users
+
+
+def top_lists(users: DataFrame, engine: ScoringEngine, names: list[str], explained: str, n: int) -> DataFrame:
+    """A row for each user and model, with its list as arrays. `flattened` makes a table of it."""
+
+    def work(engine: ScoringEngine, rows: pa.RecordBatch) -> Iterator[dict]:
+        batch = engine.batch(rows)
+        for name in names:
+            lists = engine.builder.lists(name, batch, n, explain=name == explained)
+            filled, columns = lists.items >= 0, (lists.items, lists.scores, lists.sources, lists.because)
+            arrays = as_lists(offsets(filled.sum(axis=1)), *(column[filled] for column in columns))
+            yield {USER_ID: rows[USER_ID], MODEL: pa.repeat(name, len(rows))} | dict(zip("abcd", arrays, strict=True))
+
+    lists = "items array<int>, scores array<float>, sources array<smallint>, reasons array<int>"
+    size = min(BATCH_USERS, 50_000 // n)  # a reranker's memory grows with users times list length
+    return mapped(users, engine, work, f"{declared(users, USER_ID)}, {MODEL} string, {lists}", size)
+
+
+def _named(position: Column, names: list[str]) -> Column:
+    return F.array(*map(F.lit, names))[position.cast("int")]
+
+
+def _ids(catalogue: DataFrame, key: str, name: str) -> DataFrame:
+    return F.broadcast(catalogue.select(F.col(ITEM_IDX).alias(key), F.col(ITEM_ID).alias(name)))
+
+
+def flattened(lists: DataFrame, catalogue: DataFrame, engine: ScoringEngine) -> DataFrame:
+    """`model, user_id, rank, item_id, score, source, because_item_id, title, genres`"""
+    at = F.col("at")
+    rows = lists.select("*", F.posexplode("items").alias("at", ITEM_IDX)).select(
+        MODEL,
+        USER_ID,
+        ITEM_IDX,
+        (at + 1).alias(RANK),
+        F.col("scores")[at].cast("double").alias(SCORE),
+        _named(F.col("sources")[at], engine.builder.sources).alias(SOURCE),
+        F.col("reasons")[at].alias("reason"),
+    )
+    described = F.broadcast(catalogue.select(ITEM_IDX, ITEM_ID, schema.TITLE, schema.GENRES))
+    rows = rows.join(described, ITEM_IDX).join(_ids(catalogue, "reason", BECAUSE), "reason", "left")
+    return rows.select(MODEL, USER_ID, RANK, ITEM_ID, SCORE, SOURCE, BECAUSE, schema.TITLE, schema.GENRES)
+
+
+def similar_items(catalogue: DataFrame, neighbours: Neighbours, n: int) -> DataFrame:
+    """`item_id, rank, similar_item_id, score, source`"""
+
+    def work(neighbours: Neighbours, rows: pa.RecordBatch) -> Iterator[dict]:
+        own = rows["id"].to_numpy().astype(np.int32)
+        items, scores, sources = neighbours.of(own, n)
+        who, place = np.nonzero(items >= 0)
+        columns = (
+            own[who],
+            place.astype(np.int32) + 1,
+            items[who, place],
+            scores[who, place].astype(float),
+            sources[who],
+        )
+        yield dict(zip("abcde", columns, strict=True))
+
+    spark = catalogue.sparkSession
+    tasks = max(spark.sparkContext.defaultParallelism, neighbours.n_items // 50_000)
+    columns = f"own int, {RANK} int, other int, {SCORE} double, space int"
+    rows = mapped(spark.range(neighbours.n_items, numPartitions=tasks), neighbours, work, columns, BATCH_USERS)
+    rows = rows.join(_ids(catalogue, "own", ITEM_ID), "own").join(_ids(catalogue, "other", schema.SIMILAR), "other")
+    return rows.select(ITEM_ID, RANK, schema.SIMILAR, SCORE, _named(F.col("space"), neighbours.names).alias(SOURCE))
+
+
+def predictions(
+    pairs: DataFrame, dataset: Dataset, models: SavedModels, engine: ScoringEngine, model: str
+) -> DataFrame:
+    """`pairs`, whose `row` column is unique, with a `prediction`. The engine's last item stands for unknown ones."""
+    spark, unknown = pairs.sparkSession, len(engine.allowed) - 1
+    users, catalogue = dataset.frame(spark).select(USER_ID, *COLUMNS), dataset.frame(spark, "items")
+    user, item = (
+        converted_column(pairs, name, table.schema[name].dataType)
+        for name, table in ((USER_ID, users), (ITEM_ID, catalogue))
+    )
+    asked = (
+        pairs.select("row", user.alias(USER_ID), item.alias(ITEM_ID))
+        .join(F.broadcast(catalogue.select(ITEM_ID, ITEM_IDX)), ITEM_ID, "left")
+        .groupBy(USER_ID)
+        .agg(F.collect_list(F.struct("row", F.coalesce(ITEM_IDX, F.lit(unknown)).alias("item"))).alias("asked"))
+        .select(USER_ID, F.col("asked.row").alias("rows"), F.col("asked.item").alias("asked"))
+    )
+
+    def work(engine: ScoringEngine, rows: pa.RecordBatch) -> Iterator[dict]:
+        indptr, items = ragged(rows["asked"], np.int32)
+        row_indices = np.repeat(np.arange(len(rows)), np.diff(indptr))
+        values = engine.builder.predict(model, engine.batch(rows), row_indices, items, engine.scale)
+        yield {"row": rows["rows"].flatten(), PREDICTION: values.astype(float)}
+
+    rows = with_learned(asked.join(users, USER_ID, "left"), models, engine)
+    return pairs.join(mapped(rows, engine, work, f"row long, {PREDICTION} double", BATCH_USERS), "row")

@@ -1,0 +1,67 @@
+"""Looking after an output folder."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from recsys_spark import config
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.terminal import log, print_table
+from recsys_spark.models import registry
+from recsys_spark.publishing import pointer
+from recsys_spark.publishing import rollback as earlier
+from recsys_spark.storage.output import Output
+
+_PREFACE = """# Settings
+
+Set any of these with `--set name=value`, or in a TOML file given to `--config`, where `als.factors` is `factors` under
+`[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate a list, and nothing after the
+`=` unsets a value. `rules.block` and `plugins` add to the file's lists. Given twice, `models`, `plugins`,
+`rules.allow` and `rules.block` add up, and any other setting or option is refused. "Searched" marks a setting that
+training chooses on validation rows unless you set it. `recsys settings` prints this page."""
+
+
+def runs(args: Namespace, values: dict[str, Any]) -> None:
+    output = Output(config.load(values).output)
+    if not output.root.exists():
+        raise InputError(f"{output.root}: no such folder; pass --output DIR")
+    current = output.current_if_readable()
+    if current is None and (output.root / "current.json").exists():
+        log.warning("current.json is damaged: publish one of these runs with `recsys rollback RUN_ID`")
+    rows = [
+        {
+            "run_id": run.id,
+            "state": pointer.state_of(output, run, current),
+            "champion": run.manifest["champion"],
+            "split": run.manifest["split"],
+            "validation_ndcg@10": (run.manifest["quality"] or {}).get("value"),
+            "input_rows": run.manifest["data"]["counts"]["input_rows"],
+            **run.manifest["lists"],
+        }
+        for run in output.finished("runs")
+    ]
+    if args.json:
+        print(json.dumps(rows, indent=1))
+    elif rows:
+        print_table(list(rows[0]), (list(row.values()) for row in rows))
+    else:
+        print(f"{output.root} has no runs")
+
+
+def rollback(args: Namespace, values: dict[str, Any]) -> None:
+    built = config.load(values)
+    run = earlier.rollback(Output(built.output), args.run_id, built)
+    print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
+
+
+def settings(args: Namespace, values: dict[str, Any]) -> None:
+    """This is docs/settings.md."""
+    print(_PREFACE)
+    section = None
+    for name, field in config.declared(registry.MODELS):
+        if name.rpartition(".")[0] != section:
+            section = name.rpartition(".")[0]
+            print(f"\n## {section or 'General'}\n\n| Setting | Default | Meaning |\n|---|---|---|")
+        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        shown = "" if default in (None, "") else f"`{str(default).lower()}`"
+        print(f"| `{name}` | {shown} | {field.description} |")

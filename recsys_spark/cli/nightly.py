@@ -1,0 +1,154 @@
+"""The commands that run the main job, or a part of it."""
+
+import shlex
+import shutil
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from recsys_spark import config, pipeline
+from recsys_spark.batch.scoring_run import ScoringRun
+from recsys_spark.core import schema, session
+from recsys_spark.core.errors import InputError, NotPublished, redact
+from recsys_spark.core.settings import Settings
+from recsys_spark.core.terminal import log, plain, print_table
+from recsys_spark.dataset import prepare
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.evaluation import baselines
+from recsys_spark.ingest import stage
+from recsys_spark.ingest.inputs import Inputs, find_inputs
+from recsys_spark.ingest.layout import PAIRS
+from recsys_spark.ingest.read import Source
+from recsys_spark.publishing.erasure import users_to_erase
+from recsys_spark.report.tables import comparison
+from recsys_spark.storage import erased_users, results, status
+from recsys_spark.storage.location import locate
+from recsys_spark.storage.output import Folder, Output
+from recsys_spark.training import saved
+from recsys_spark.training.saved import SavedModels
+
+Job = tuple[SparkSession, Settings, Output, Inputs]
+
+
+@contextmanager
+def _attempt(args: Namespace, values: dict[str, Any]) -> Iterator[tuple[Job, dict[str, Any]]]:
+    if not values.keys() & {"ratings", "output"}:  # say what to pass, without leaving a folder behind
+        find_inputs(config.load(values))
+    with session.if_submitted():  # only a session knows which file system a bare path is on
+        output = Output(str(values.get("output", Settings.model_fields["output"].default)))
+        with status.recorded(output, args.command) as record:
+            settings = config.load(values)
+            inputs = find_inputs(settings)
+            if args.command == "score":
+                saved.required(output, settings.as_of)
+            with session.running() as spark:
+                yield (spark, settings, output, inputs), record
+
+
+def preprocess(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, _):
+        dataset = prepare.prepare(*job)
+    print("{rows:,} rows, {users:,} users and {items:,} items".format(**dataset.counts), f"in {dataset.location}")
+
+
+def train(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, _):
+        models = pipeline.train(*job)
+    _print_comparison(models)
+    if beaten := baselines.ahead_of(models.champion, models.manifest["metrics"]):
+        print(beaten)
+    print(f"Saved in {models.location}\nNext: recsys score, with the same input and output")
+
+
+def run(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, record):
+        finished = pipeline.run(*job)
+        _print_comparison(SavedModels(job[2].open("models", finished.manifest["models"])))
+        _conclude(finished, job[1], record)
+
+
+def score(args: Namespace, values: dict[str, Any]) -> None:
+    with _attempt(args, values) as (job, record):
+        _conclude(pipeline.score(*job), job[1], record)
+
+
+def erase(args: Namespace, values: dict[str, Any]) -> None:
+    with session.if_submitted():
+        if not (named := Output(config.load(values).output)).ours("datasets"):
+            raise InputError(f"{named.root} holds no data to erase from; pass the --output of your nightly run")
+        with _attempt(args, values | {"score.users_file": None}) as (job, record):
+            spark, settings, output, inputs = job
+            erased_users.record(output, users_to_erase(spark, output, inputs[0], args.user, settings.force))
+            finished = pipeline.run(*job)
+            if finished.manifest["verdict"] == "refused":
+                log.warning("the erasure is recorded, but the stored tables hold these users until a run is published")
+            _conclude(finished, settings, record)
+    print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
+
+
+def predict(args: Namespace, values: dict[str, Any]) -> None:
+    settings = config.load(values)
+    with session.if_submitted():
+        output, target = Output(settings.output), locate(args.to or "predictions.parquet")
+        models, pairs = (
+            saved.required(output, settings.as_of),
+            Source.of(args.pairs, PAIRS, None, settings.data.encoding),
+        )
+        inputs = find_inputs(settings) if settings.ratings else None
+        read = [place for each in (pairs, *(inputs or ())) if each for place in each.places]
+        results.require_writable(target, results.holds_predictions, output.root, read)
+        with session.running() as spark, output.scratch() as scratch:
+            output.require_reachable(spark)
+            if inputs:
+                dataset = prepare.prepare(spark, settings, output, inputs, split_it=False)
+            else:
+                dataset = Dataset(output.open("datasets", models.manifest["dataset"]))
+            scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output))
+            table = scoring.predictions(stage.id_table(spark, pairs, scratch / "pairs"), args.model)
+            ordered = table.repartition(1).sortWithinPartitions("row")
+            marked = ordered[schema.PREDICTION].alias(schema.PREDICTION, metadata={"comment": results.PREDICTIONS_MARK})
+            ordered.select(schema.USER_ID, schema.ITEM_ID, marked).write.parquet((scratch / "done").uri)
+            with (scratch / "done").files()[0].open() as part, target.replacing() as draft:
+                with open(draft, "wb") as file:
+                    shutil.copyfileobj(part, file)
+                count = pq.read_metadata(draft).num_rows
+    print(f"{count:,} predictions in {target}")
+
+
+def _print_comparison(models: SavedModels) -> None:
+    manifest = models.manifest
+    if manifest["metrics"]:
+        title = f"On the test rows of the `{manifest['data']['split']}` split:"
+        print_table(*comparison(manifest["metrics"], "test"), title=title)
+    print(f"Champion: {models.champion} ({manifest['champion_reason']})")
+    print(f"New users get: {models.fallback}")
+
+
+def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> None:
+    manifest, record["run_id"] = finished.manifest, finished.id
+    failed = "".join(f"\n  {check['name']}: {check['detail']}" for check in manifest["checks"] if not check["passed"])
+    if manifest["verdict"] == "refused":
+        forceable = all(check["forceable"] for check in manifest["checks"] if not check["passed"])
+        raise NotPublished(
+            f"run {finished.id} was not published, and what was published stays:{failed}\n"
+            f"See {finished.location / 'report.html'}"
+            + ("; `recsys run --force` publishes all the same" if forceable else "")
+        )
+    lists = f"{manifest['lists']['lists']:,} lists by {manifest['champion']}"
+    print(
+        f"Published {lists}" if manifest["verdict"] == "passed" else f"Wrote {lists} for the given users; not published"
+    )
+    if manifest["beaten"]:
+        print(manifest["beaten"])
+    if failed:
+        print(f"--force overrode:{failed}")
+    print(f"  tables  {finished.location}\n  report  {finished.location / 'report.html'}")
+    if manifest["verdict"] == "passed":
+        with (finished.location / "recommendations").files()[0].fetched() as path:
+            users = next(pq.ParquetFile(path).iter_batches(1, columns=[schema.USER_ID]), None)
+        user = shlex.quote(str(users[0][0].as_py())) if users else "ID"
+        print(plain(f"Next: recsys recommend --user {user} --output {shlex.quote(redact(settings.output))}"))

@@ -1,0 +1,85 @@
+"""The one rule by which an ID from elsewhere is matched with a table's: it is converted to that table's type.
+
+So the text "12" and the numbers 12 and 12.0 match each other, and a change of file type breaks nothing. "012" matches
+the number 12, but not the text "12". Each function for Arrow has its twin for Spark.
+"""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+    from pyspark.sql.types import DataType
+
+Ids: TypeAlias = pa.Array | pa.ChunkedArray | list[str]
+
+_WHOLE = r"^\+?(-?\d{1,19})(\.0*)?$"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_LARGEST_WHOLE = 2.0**63
+
+
+def as_text(ids: Ids) -> pa.Array:
+    ids = pa.array(ids, pa.string()) if isinstance(ids, list) else ids
+    ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+    if not pa.types.is_floating(ids.type):
+        return ids.cast(pa.string())
+    whole = pc.and_(pc.equal(pc.floor(ids), ids), pc.less(pc.abs(ids), _LARGEST_WHOLE))  # pandas makes 7.0 of the ID 7
+    return pc.coalesce(pc.if_else(whole, ids, None).cast(pa.int64()).cast(pa.string()), ids.cast(pa.string()))
+
+
+def converted(ids: Ids, kind: pa.DataType) -> pa.Array:
+    """Null where an ID has no form in that type."""
+    if not isinstance(ids, list) and ids.type == kind:
+        return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+    text = as_text(ids)
+    if pa.types.is_integer(kind):
+        digits = pc.if_else(
+            pc.match_substring_regex(text, _WHOLE), pc.replace_substring_regex(text, _WHOLE, r"\1"), None
+        )
+        wide, limits = pa.decimal128(20), np.iinfo(kind.to_pandas_dtype())
+        numbers, (low, high) = digits.cast(wide), pa.array([str(limits.min), str(limits.max)]).cast(wide)
+        return pc.if_else(pc.and_(pc.greater_equal(numbers, low), pc.less_equal(numbers, high)), numbers, None).cast(
+            kind
+        )
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        text = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None)
+    return text.cast(kind, safe=False)
+
+
+def positions(ids: Ids, among: pa.ChunkedArray) -> np.ndarray:
+    """Where each ID stands in `among`, or -1."""
+    return pc.index_in(converted(ids, among.type), among.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
+
+
+def is_in(table: pa.Schema, column: str, ids: Ids) -> pc.Expression:
+    """A filter for the rows of a table whose `column` holds one of these IDs."""
+    return pc.field(column).isin(converted(ids, table.field(column).type).drop_null())
+
+
+def as_text_column(table: "DataFrame", name: str) -> "Column":
+    from pyspark.sql import functions as F
+
+    return F.expr(_text_sql(table, name))
+
+
+def converted_column(table: "DataFrame", name: str, kind: "DataType") -> "Column":
+    """Null where an ID has no form in that type."""
+    from pyspark.sql import functions as F
+    from pyspark.sql.types import IntegralType
+
+    text = name if table.schema[name].dataType == kind else _text_sql(table, name)
+    if text != name and isinstance(kind, IntegralType):
+        text = f"regexp_extract({text}, r'{_WHOLE}', 1)"
+    return F.expr(f"try_cast({text} as {kind.simpleString()})")
+
+
+def _text_sql(table: "DataFrame", name: str) -> str:
+    from pyspark.sql.types import FractionalType
+
+    text = f"cast({name} as string)"
+    if isinstance(table.schema[name].dataType, FractionalType):
+        return f"coalesce(if({name} % 1 = 0, cast(try_cast({name} as bigint) as string), null), {text})"
+    return text

@@ -1,0 +1,163 @@
+"""Users' rows in memory, as compressed sparse rows. The training matrix and a scoring batch are both this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from recsys_spark.core import schema
+from recsys_spark.core.jit import kernel
+from recsys_spark.core.threads import over_rows
+
+COLUMNS = [schema.USER_IDX, schema.ITEMS, schema.VALUES, schema.TIMES, schema.SLICES]
+
+
+def offsets(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def ragged(column: pa.Array | pa.ChunkedArray, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    """An Arrow list column as offsets and values. A null list is empty."""
+    chunks = (column.chunks if isinstance(column, pa.ChunkedArray) else [column]) or [pa.array([], column.type)]
+    counts = np.concatenate([chunk.value_lengths().fill_null(0).to_numpy() for chunk in chunks])
+    return offsets(counts), np.concatenate([chunk.flatten().to_numpy() for chunk in chunks], dtype=dtype)
+
+
+def as_lists(indptr: np.ndarray, *columns: np.ndarray) -> list[pa.Array]:
+    """Arrow list columns that share their offsets."""
+    return [pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), column) for column in columns]
+
+
+def positions_among(some: np.ndarray, size: int) -> np.ndarray:
+    """For each index below `size`, where it stands in `some`, or -1."""
+    positions = np.full(size, -1, np.int32)
+    positions[some] = np.arange(len(some))
+    return positions
+
+
+def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """One integer for each pair, which sorts by user and then by item."""
+    return users.astype(np.int64) << 32 | items.astype(np.uint32)
+
+
+def from_pair_keys(keys: np.ndarray, n_users: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rising keys as offsets by user, and items."""
+    return offsets(np.bincount(keys >> 32, minlength=n_users)), keys.astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    user_idx: np.ndarray  # int64 [users]
+    indptr: np.ndarray  # int64 [users + 1]
+    items: np.ndarray  # int32, rising within a user
+    values: np.ndarray  # float32, on the data's own scale
+    times: np.ndarray  # float64 seconds; all zero without timestamps
+    slices: np.ndarray  # int8; see data/split.py
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Interactions":
+        indptr, items = ragged(table[schema.ITEMS], np.int32)
+        others = [ragged(table[name], kind)[1] for name, kind in zip(COLUMNS[2:], _KINDS, strict=True)]
+        return cls(table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64), indptr, items, *others)
+
+    @classmethod
+    def of(cls, indptr: np.ndarray, items: np.ndarray, value: float = 1.0, time: float = 0.0) -> "Interactions":
+        """Nameless users with these items, all of one value and time."""
+        others = [np.full(len(items), fill, kind) for fill, kind in zip((value, time, 0), _KINDS, strict=True)]
+        return cls(np.full(len(indptr) - 1, -1), indptr, items.astype(np.int32), *others)
+
+    def __len__(self) -> int:
+        return len(self.user_idx)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    def row_indices(self) -> np.ndarray:
+        """The user (as a position here) of each row."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.counts)
+
+    def sums(self, per_row: np.ndarray) -> np.ndarray:
+        """Each user's total."""
+        return self._by_user(np.add, per_row, 0.0)
+
+    def _by_user(self, how: np.ufunc, per_row: np.ndarray, empty: float) -> np.ndarray:
+        out, filled = np.full(len(self), empty), self.counts > 0
+        if filled.any():
+            out[filled] = how.reduceat(per_row, self.indptr[:-1][filled], dtype=np.float64)
+        return out
+
+    def _with(self, user_idx: np.ndarray, indptr: np.ndarray, rows: np.ndarray) -> "Interactions":
+        return Interactions(user_idx, indptr, self.items[rows], self.values[rows], self.times[rows], self.slices[rows])
+
+    def where(self, keep: np.ndarray) -> "Interactions":
+        """The same users with only some of their rows."""
+        return self if keep.all() else self._with(self.user_idx, offsets(self.sums(keep)), keep)
+
+    def within(self, slices: tuple[int, ...]) -> np.ndarray:
+        """Whether each row is in one of these slices."""
+        return np.isin(np.arange(128), slices)[self.slices]
+
+    def in_slices(self, slices: tuple[int, ...]) -> "Interactions":
+        return self.where(self.within(slices))
+
+    def take(self, users: np.ndarray) -> "Interactions":
+        """Some of the users with all of their rows."""
+        return self._with(self.user_idx[users], *take_rows(self.indptr, users))
+
+    def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The value of each pair; NaN where the user has no such row."""
+        keys = np.append(pair_keys(self.row_indices(), self.items), np.iinfo(np.int64).max)
+        wanted = pair_keys(users, items)
+        at = np.searchsorted(keys, wanted)
+        return np.where(keys[at] == wanted, np.append(self.values, np.float32(0))[at], np.float32(np.nan))
+
+    def matrix(self, weights: np.ndarray, n_items: int) -> sparse.csr_matrix:
+        return sparse.csr_matrix((weights, self.items, self.indptr), shape=(len(self), n_items))
+
+    def by_item(self, weights: np.ndarray, n_items: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The transpose: offsets by item, users and weights."""
+        columns = self.matrix(weights, n_items).tocsc()
+        return columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False), columns.data
+
+    @cached_property
+    def recency(self) -> np.ndarray:
+        """[rows, 2]: how many of the user's rows are later, and how many share the row's time (itself included)."""
+        out = np.empty((len(self.items), 2), np.int32)
+        over_rows(_recency, self.indptr, self.times, out)
+        return out
+
+    @cached_property
+    def last_time(self) -> np.ndarray:
+        """NaN for a user with no rows."""
+        return self._by_user(np.maximum, self.times, np.nan)
+
+    @cached_property
+    def first_time(self) -> np.ndarray:
+        return self._by_user(np.minimum, self.times, np.nan)
+
+
+_KINDS = np.float32, np.float64, np.int8
+
+
+def take_rows(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets of some CSR rows, and where their entries were."""
+    counts = indptr[rows + 1] - indptr[rows]
+    taken = offsets(counts)
+    return taken, np.repeat(indptr[rows] - taken[:-1], counts) + np.arange(taken[-1])
+
+
+@kernel()
+def _recency(first: int, last: int, indptr: np.ndarray, times: np.ndarray, out: np.ndarray) -> None:
+    for user in range(first, last):
+        order = np.argsort(-times[indptr[user] : indptr[user + 1]], kind="mergesort") + indptr[user]
+        start = 0
+        while start < len(order):
+            stop = start + 1
+            while stop < len(order) and times[order[stop]] == times[order[start]]:
+                stop += 1
+            for at in range(start, stop):
+                out[order[at], 0], out[order[at], 1] = start, stop - start
+            start = stop

@@ -1,0 +1,113 @@
+"""What is known of each item: its content, and its statistics over some slices of the data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from recsys_spark.core import schema
+
+HALF_LIVES = (0.25, 1.0, 3.0, 7.0, 30.0, 90.0, 365.0, 1825.0)  # days
+DAY = 86_400.0
+FEATURE_GENRES = 64  # the most common genres become features; rules see them all
+
+
+@dataclass(frozen=True, eq=False)
+class ItemContent:
+    genre_names: tuple[str, ...]  # the most common first
+    genres: sparse.csr_matrix  # [items, genres] of ones
+    year: np.ndarray  # NaN where unknown
+
+    @classmethod
+    def from_arrow(cls, catalogue: pa.Table) -> "ItemContent":
+        lists = [
+            sorted({name.strip() for name in (text or "").split("|")} - {"", "(no genres listed)"})
+            for text in catalogue[schema.GENRES].to_pylist()
+        ]
+        names, codes, counts = np.unique([n for each in lists for n in each], return_inverse=True, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        indptr = np.cumsum([0, *map(len, lists)])
+        ones = np.ones(len(codes), np.float32)
+        genres = sparse.csr_matrix((ones, np.argsort(order)[codes], indptr), shape=(len(lists), len(names)))
+        return cls(tuple(names[order].tolist()), genres, catalogue[schema.YEAR].to_numpy().astype(np.float32))
+
+    def genre_flags(self, names: tuple[str, ...] | None = None) -> np.ndarray:
+        """Dense [items, names]: by default the most common genres. A genre that no item has is all zero."""
+        names = self.genre_names[:FEATURE_GENRES] if names is None else names
+        position = {name: column for column, name in enumerate(self.genre_names)}
+        shared = [at for at, name in enumerate(names) if name in position]
+        flags = np.zeros((len(self.year), len(names)), np.float32)
+        flags[:, shared] = self.genres[:, [position[names[at]] for at in shared]].toarray()
+        return flags
+
+
+@dataclass(frozen=True, eq=False)
+class ItemStats:
+    content: ItemContent
+    count: np.ndarray  # users
+    liked: np.ndarray  # users who liked it
+    total: np.ndarray  # sum of values
+    decayed: np.ndarray  # [items, HALF_LIVES]: users, each counting less with age
+    first: np.ndarray  # time of the first row; NaN if none
+    last: np.ndarray
+    now: float
+
+    @classmethod
+    def over(cls, content: ItemContent, totals: pa.Table, slices: tuple[int, ...], ends: list[float]) -> "ItemStats":
+        """Add up `item_totals.item_totals` over some slices. `ends[s]` is the time that slice s was decayed to."""
+        n_items = len(content.year)
+        keep = np.isin(totals[schema.SLICE].to_numpy(), slices)
+        column = {name: totals[name].to_numpy()[keep] for name in totals.column_names}
+        item = column[schema.ITEM_IDX]
+        first, last = np.full(n_items, np.nan), np.full(n_items, np.nan)
+        np.fmin.at(first, item, column["first"])
+        np.fmax.at(last, item, column["last"])
+        end = np.asarray(ends)[column[schema.SLICE]]
+        now = float(end.max(initial=0))
+
+        def added(weights: np.ndarray) -> np.ndarray:
+            # Spark adds in any order; rounding drops the last bits, which depend on it.
+            return np.bincount(item, weights, n_items).astype(np.float32)
+
+        decayed = [
+            added(column[f"decayed_{at}"] * 0.5 ** ((now - end) / (days * DAY))) for at, days in enumerate(HALF_LIVES)
+        ]
+        count, liked, total = (added(column[name]) for name in ("users", "liked", "total"))
+        return cls(content, count, liked, total, np.stack(decayed, axis=1), first, last, now)
+
+    def __len__(self) -> int:
+        return len(self.count)
+
+    def with_unknown_item(self) -> "ItemStats":
+        """With one more item, of which nothing is known."""
+        genres = sparse.vstack([self.content.genres, sparse.csr_matrix((1, self.content.genres.shape[1]))], "csr")
+        content = ItemContent(self.content.genre_names, genres, np.append(self.content.year, np.float32(np.nan)))
+        sums = [np.insert(each, len(self), 0, axis=0) for each in (self.count, self.liked, self.total, self.decayed)]
+        return ItemStats(
+            content,
+            sums[0],
+            sums[1],
+            sums[2],
+            sums[3],
+            np.append(self.first, np.nan),
+            np.append(self.last, np.nan),
+            self.now,
+        )
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.total.sum(dtype=np.float64) / max(self.count.sum(dtype=np.float64), 1))
+
+    def bayesian_average(self, prior_weight: float | None = None) -> np.ndarray:
+        """Each item's mean after adding `prior_weight` average ratings; by default as many as a top-tenth item has."""
+        if prior_weight is None:
+            prior_weight = float(np.quantile(self.count[self.count > 0], 0.9)) if self.count.any() else 1.0
+        excess = self.total - self.count.astype(np.float64) * self.mean
+        return (self.mean + excess / np.maximum(self.count + prior_weight, 1e-9)).astype(np.float32)
+
+    def most_rated(self, limit: int, at_least: int = 1) -> np.ndarray:
+        """Indices, rising, of up to `limit` items."""
+        order = np.argsort(-self.count, kind="stable")[:limit]
+        return np.sort(order[self.count[order] >= at_least]).astype(np.int32)

@@ -1,0 +1,52 @@
+"""Running NumPy over a DataFrame's rows, inside Spark's tasks."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyspark import Broadcast, cloudpickle
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys_spark.core.threads import one_thread
+
+
+class _ByValue:
+    """Broadcasts use plain pickle, which cannot carry a class defined in a plugin or a notebook."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple:
+        return pickle.loads, (cloudpickle.dumps(self.value),)
+
+
+def broadcast(spark: SparkSession, value: Any) -> Broadcast:
+    return spark.sparkContext.broadcast(_ByValue(value))
+
+
+def mapped(
+    rows: DataFrame, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str, size: int = 4096
+) -> DataFrame:
+    """Run `work(value, up to size rows)` on one thread of each task. It yields columns, in the order of `columns`."""
+    spark = rows.sparkSession
+    shared = broadcast(spark, value)
+    large = str(spark.conf.get("spark.sql.execution.arrow.useLargeVarTypes")).lower() == "true"
+    wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()} if large else {}
+
+    def as_batch(found: dict) -> pa.RecordBatch:
+        arrays = pa.RecordBatch.from_pydict(found).columns
+        return pa.RecordBatch.from_arrays([each.cast(wider.get(each.type, each.type)) for each in arrays], list(found))
+
+    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with one_thread():
+            for batch in batches:
+                for start in range(0, len(batch), size):
+                    yield from map(as_batch, work(shared.value, batch.slice(start, size)))
+
+    return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
+
+
+def declared(rows: DataFrame, name: str) -> str:
+    """A column as a schema names it, such as `user_id bigint`."""
+    return f"{name} {rows.schema[name].dataType.simpleString()}"

@@ -1,1 +1,0 @@
-"""From raw files to a prepared dataset."""

@@ -1,0 +1,1 @@
+"""From typed events to a prepared dataset, in Spark: indices, splits, samples and item statistics."""

@@ -1,0 +1,91 @@
+"""A prepared dataset, opened. Only the methods that take a session need Spark."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_spark.core import schema
+from recsys_spark.core.interactions import COLUMNS, Interactions
+from recsys_spark.core.items import ItemContent, ItemStats
+from recsys_spark.core.scale import Scale
+from recsys_spark.storage.location import Location
+from recsys_spark.storage.output import Folder
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_SAMPLED_BY = schema.ACTIVITY, schema.DRAW, schema.NEWEST_SLICE, schema.EVALUABLE  # the columns that filters use
+
+
+class Dataset:
+    def __init__(self, folder: Folder) -> None:
+        self.id, self.location, self.manifest = folder.id, folder.location, folder.manifest
+        self.scale = Scale(**self.manifest["scale"])
+        self.counts: dict[str, int] = self.manifest["counts"]
+        self.split: str = self.manifest["split"]
+        self.validation_folds: int = self.manifest["validation_folds"]
+        self.later_visits: bool = self.manifest["later_visits"]
+        self.timed: bool = self.manifest["last_time"] is not None
+        self.has_order: bool = self.manifest["first_time"] != self.manifest["last_time"]  # its timestamps differ
+        self.slices = tuple(range(len(self.manifest["slice_ends"])))
+
+    def frame(self, spark: "SparkSession", table: str = "users") -> "DataFrame":
+        return spark.read.parquet((self.location / table).pattern)
+
+    @cached_property
+    def catalogue(self) -> pa.Table:
+        return items_in_order(self.location, schema.TITLE, schema.GENRES, schema.YEAR)
+
+    @cached_property
+    def in_catalogue(self) -> np.ndarray:
+        """bool [items]; all true without a catalogue."""
+        table = items_in_order(self.location, schema.IN_CATALOGUE)
+        if schema.IN_CATALOGUE not in table.column_names:
+            return np.ones(len(table), bool)
+        return table[schema.IN_CATALOGUE].is_valid().to_numpy()
+
+    @cached_property
+    def content(self) -> ItemContent:
+        return ItemContent.from_arrow(self.catalogue)
+
+    @cached_property
+    def _totals(self) -> pa.Table:
+        table = (self.location / "item_totals").read_table()
+        return table.sort_by([(schema.ITEM_IDX, "ascending"), (schema.SLICE, "ascending")])
+
+    def items(self, slices: tuple[int, ...] | None = None) -> ItemStats:
+        """Statistics from these slices alone; by default from all."""
+        if not slices:
+            return self._all_items
+        return ItemStats.over(self.content, self._totals, slices, self.manifest["slice_ends"])
+
+    @cached_property
+    def _all_items(self) -> ItemStats:
+        return self.items(self.slices)
+
+    def users(self, condition: pc.Expression | None = None) -> Interactions:
+        """Bring some users to the driver, in the order of their indices."""
+        table = (
+            (self.location / "users")
+            .read_table([*COLUMNS, *_SAMPLED_BY], condition)
+            .select(COLUMNS)
+            .sort_by(schema.USER_IDX)
+        )
+        users = Interactions.from_arrow(table)
+        del table
+        pa.default_memory_pool().release_unused()
+        return users
+
+    def user_ids(self, user_idx: np.ndarray) -> pa.Table:
+        """The ID map of some users, in the order of their indices."""
+        wanted = pc.field(schema.USER_IDX).isin(user_idx.astype(np.int32))
+        return (self.location / "user_ids").read_table(filters=wanted).sort_by(schema.USER_IDX)
+
+
+def items_in_order(place: Location, *described_by: str) -> pa.Table:
+    """Row i is item i of the dataset there."""
+    columns = [schema.ITEM_IDX, schema.ITEM_ID, *described_by]
+    return (place / "items").read_table(columns=columns).sort_by(schema.ITEM_IDX).combine_chunks()

@@ -1,0 +1,56 @@
+"""Choosing the users to train on, and their rows in random order."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.core import schema
+from recsys_spark.core.schema import ACTIVITY, DRAW, ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_IDX
+from recsys_spark.dataset.holdout import VISIT
+from recsys_spark.dataset.split import Plan
+
+_LISTS = {schema.ITEMS: ITEM_IDX, schema.VALUES: RATING, schema.TIMES: TIMESTAMP, schema.SLICES: SLICE}
+USER_COST = 10  # a user's own vectors take about as much memory as this many rows
+
+
+def with_draws(users: DataFrame, seed: int) -> DataFrame:
+    """The users' table with the numbers that samples are drawn by."""
+    draw = F.pmod(F.xxhash64(F.lit(seed), USER_IDX), F.lit(2**24)) / 2**24
+    return users.withColumns(
+        {DRAW: draw, ACTIVITY: F.size(schema.ITEMS) + draw, schema.NEWEST_SLICE: F.array_min(schema.SLICES)}
+    )
+
+
+def evaluable(plan: Plan) -> Column:
+    """Whether a user can have both a history and held-out events. Under `time`, one who came only once cannot."""
+    if plan.later_visits:
+        return F.array_max(schema.TIMES) >= F.array_min(schema.TIMES) + VISIT
+    return F.array_max(schema.SLICES) > F.array_min(schema.SLICES) if plan.kind == "time" else F.lit(True)
+
+
+def flat(users: DataFrame) -> DataFrame:
+    """The users' lists as rows: `user_idx, item_idx, rating, timestamp, slice`."""
+    exploded = users.select(USER_IDX, F.posexplode(schema.ITEMS).alias("at", ITEM_IDX), *list(_LISTS)[1:])
+    others = (F.col(name)[F.col("at")].alias(field) for name, field in list(_LISTS.items())[1:])
+    return exploded.select(USER_IDX, ITEM_IDX, *others)
+
+
+def active_users(users: DataFrame, min_activity: float) -> DataFrame:
+    return users.where(F.col(ACTIVITY) >= min_activity)
+
+
+def activity_within(users: DataFrame, max_rows: int) -> float:
+    """The lowest activity at which the users above it fit the budget; 0 if all do."""
+    levels = users.groupBy(F.floor(ACTIVITY).alias("rows")).count().orderBy(F.desc("rows")).collect()
+    left = float(max_rows)
+    for rows, count in levels:
+        cost = count * (rows + USER_COST)
+        if cost > left:
+            return rows + 1 - left / cost  # the draw admits this share of the users at the edge
+        left -= cost
+    return 0.0
+
+
+def shuffled(rows: DataFrame, files: int, seed: int) -> DataFrame:
+    """The rows in a seeded random order that does not depend on how they were partitioned."""
+    order = F.xxhash64(F.lit(seed + 1), USER_IDX, ITEM_IDX)
+    return rows.select(USER_IDX, ITEM_IDX, RATING, SLICE).repartition(files, order).sortWithinPartitions(order)

@@ -1,0 +1,82 @@
+"""Scores models on held-out rows, through the same path that publishes their lists."""
+
+from functools import cached_property
+
+import numpy as np
+
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.threads import thread_map
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.holdout import hold_out
+from recsys_spark.evaluation import metrics
+from recsys_spark.evaluation.metrics import MAIN_CUT, Ratio, Result
+from recsys_spark.scoring.lists import BATCH_USERS, POPULARITY, ListBuilder
+from recsys_spark.scoring.scorer import Batch, Scorer
+
+_EVALUATED = "evaluated"
+
+
+class Evaluator:
+    """Users are shown their rows in `known` slices, which are also what is masked, and judged on those in `held`."""
+
+    def __init__(
+        self, dataset: Dataset, users: Interactions, known: tuple[int, ...], held: tuple[int, ...], popularity: Scorer,
+        cold_users: bool = False,
+    ) -> None:  # fmt: skip
+        """Under `time`, a user who was not yet known had no list that night, and is evaluated only if `cold_users`."""
+        self.scale, self.items, self.validation_slices = dataset.scale, dataset.items(known), held
+        history, truth = hold_out(users, known, held, dataset.later_visits and not cold_users)
+        counted = (truth.counts > 0) & ((history.counts > 0) | cold_users | (dataset.split != "time"))
+        self.history, self.truth = history.take(np.flatnonzero(counted)), truth.take(np.flatnonzero(counted))
+        self.relevant = self.truth.sums(self.scale.liked(self.truth.values)).astype(int)
+        self.fallback = popularity
+
+    @cached_property
+    def _pieces(self) -> list[tuple[Interactions, Interactions]]:
+        count = len(self.history)
+        pieces = np.array_split(np.arange(count), 2 * (count // (2 * BATCH_USERS) + 1))
+        return [(self.history.take(rows), self.truth.take(rows)) for rows in pieces if len(rows)]
+
+    def can_evaluate(self, objective: str) -> bool:
+        return bool(self.relevant.any() if objective == "ndcg" else len(self.truth))
+
+    def result(self, scorer: Scorer, objective: str | None = None) -> Result:
+        return self.results([scorer], objective)[0]
+
+    def results(self, scorers: list[Scorer], objective: str | None = None) -> list[Result]:
+        """Every metric, or only those computed along with `objective`. Work that the scorers share is done once."""
+        # Only popularity fills short lists. With a better fallback, a model would get credit for lists it did not make.
+        builders = [ListBuilder({_EVALUATED: scorer, POPULARITY: self.fallback}) for scorer in scorers]
+        results = [Result(users=self.history.user_idx) for _ in scorers]
+        if objective != "rmse":
+            self._add_list_metrics(builders, results)
+        for scorer, builder, result in zip(scorers, builders, results, strict=True):
+            if scorer.predicts_ratings and objective != "ndcg":
+                self._add_rating_metrics(builder, result)
+        return results
+
+    def _add_list_metrics(self, builders: list[ListBuilder], results: list[Result]) -> None:
+        def work(piece: tuple[Interactions, Interactions]) -> list[np.ndarray]:
+            batch = Batch.unseen(piece[0], len(self.items))
+            return [builder.lists(_EVALUATED, batch, MAIN_CUT).items for builder in builders]
+
+        pieces, users = thread_map(work, self._pieces), np.repeat(np.arange(len(self.truth)), MAIN_CUT)
+        surprise = -np.log2((self.items.count + 1) / (self.items.count.sum() + len(self.items)))
+        for at, result in enumerate(results):
+            items = np.concatenate([np.empty((0, MAIN_CUT), int), *(piece[at] for piece in pieces)])
+            values = self.truth.values_of(users, items.ravel()).reshape(items.shape).astype(np.float64)
+            listed, picked = items >= 0, ~np.isnan(values)
+            result.ratios |= metrics.ranking(self.scale.liked(values), self.relevant)
+            if self.scale.rated:
+                result.ratios["likability", MAIN_CUT] = Ratio(np.nansum(values, axis=1), picked.sum(axis=1))
+            result.ratios["novelty", MAIN_CUT] = Ratio((surprise[items] * listed).sum(axis=1), listed.sum(axis=1))
+            result.coverage = len(np.unique(items[listed])) / len(self.items) if len(items) else None
+
+    def _add_rating_metrics(self, builder: ListBuilder, result: Result) -> None:
+        def work(piece: tuple[Interactions, Interactions]) -> np.ndarray:
+            batch = Batch.unseen(piece[0], len(self.items))
+            return builder.predict(_EVALUATED, batch, piece[1].row_indices(), piece[1].items, self.scale)
+
+        result.predicted = np.concatenate([np.empty(0), *thread_map(work, self._pieces)])
+        errors = result.predicted - self.truth.values
+        result.ratios |= metrics.rating_errors(errors, self.truth.row_indices(), len(self.truth))

@@ -1,0 +1,1 @@
+"""Compiled Numba kernels over plain arrays."""

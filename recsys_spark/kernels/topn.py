@@ -1,0 +1,302 @@
+"""Exact top-N. Every kernel here fills lists through `_offer`, which has the last word on masking and ties.
+
+A list is kept sorted, the worst entry first. An insertion shifts it with vector instructions, which beats a heap's
+mispredicted branches. Of equal scores the lower item index wins.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from recsys_spark.core.interactions import positions_among
+from recsys_spark.core.jit import kernel
+
+# [users, n] item indices and scores, the best first. A short list ends in -1 and -inf.
+Ranked = tuple[np.ndarray, np.ndarray]
+
+
+class Masks(Protocol):
+    """What a batch of users may be given."""
+
+    allowed: np.ndarray  # bool [items]
+    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items rising within a user
+
+    def __len__(self) -> int: ...
+
+
+USER_TILE = 512
+ITEM_TILE = 512
+
+
+# Helpers that allocate nothing are compiled without reference counting, which would cost more than their work.
+_lean = kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+_EMPTY = np.int64(-(2**63))
+_LOW = 0xFFFFFFFF
+_RUN = 128  # a long list is shifted in runs, and those that would not change are passed over
+
+
+@_lean
+def _key(score: float, item: int) -> np.int64:
+    """A score and an item as one integer, which is larger for the better entry."""
+    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # adding 0 turns -0 into 0
+    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | (_LOW - item)
+
+
+@_lean
+def _score_of(key: int) -> np.float32:
+    bits = key >> 32
+    return np.float32(-np.inf) if key == _EMPTY else np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)).view(np.float32)
+
+
+@_lean
+def _holds(rising: np.ndarray, low: int, high: int, item: int) -> bool:
+    """The last steps of a binary search are mispredicted branches, so a short stretch is compared all at once."""
+    while high - low > 128:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if rising[middle] <= item else (low, middle)
+    hits = np.int32(0)
+    for at in range(np.uint64(low), np.uint64(high)):
+        hits = np.int32(hits + np.int32(rising[at] == np.int32(item)))
+    return bool(hits > 0)
+
+
+@_lean
+def _offer(lists: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
+    """Put an item in a user's list if it is good enough and not barred. Returns the score to beat from now on."""
+    kept, key = lists[user], _key(score, item)
+    if key > kept[0] and not _holds(barred, indptr[user], indptr[user + 1], item):
+        for low in range(0, len(kept) - 1, _RUN):
+            run = kept[low : low + _RUN + 1]
+            if run[0] < key and run[-1] != _EMPTY:
+                for at in range(len(run) - 1):
+                    run[at] = min(run[at + 1], max(run[at], key))
+        kept[-1] = max(kept[-1], key)
+    return _score_of(kept[0])
+
+
+@kernel()
+def _unpacked(keys: np.ndarray) -> Ranked:
+    items, scores = np.empty(keys.shape, np.int32), np.empty(keys.shape, np.float32)
+    for user in range(len(keys)):
+        for at in range(keys.shape[1]):
+            key = keys[user, keys.shape[1] - 1 - at]
+            items[user, at], scores[user, at] = _LOW - (key & _LOW) if key != _EMPTY else -1, _score_of(key)
+    return items, scores
+
+
+def _ranked(fill: Callable[..., None], batch: Masks, n: int, *args: object) -> Ranked:
+    lists = np.full((len(batch), n), _EMPTY)
+    fill(lists, *batch.barred, *args)
+    return _unpacked(lists)
+
+
+@dataclass(frozen=True)
+class ByNorm:
+    """Candidate items in falling order of norm, which is what lets a user stop early."""
+
+    items: np.ndarray
+    vectors: np.ndarray
+    norms: np.ndarray
+    places: np.ndarray  # for each item of the catalogue, where it is in the first tile; or -1
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, candidates: np.ndarray, limit: int | None = None) -> "ByNorm":
+        items = np.flatnonzero(candidates).astype(np.int32)
+        norms = np.linalg.norm(vectors[items], axis=1)
+        order = np.argsort(-norms, kind="stable")[:limit]
+        whole_tiles = np.pad(vectors[items[order]].astype(np.float32), ((0, -len(order) % ITEM_TILE), (0, 0)))
+        places = positions_among(items[order[:ITEM_TILE]], len(vectors)).astype(np.int16)
+        return cls(items[order], whole_tiles, norms[order], places)
+
+
+def of_vectors(batch: Masks, users: np.ndarray, index: ByNorm, n: int) -> Ranked:
+    """By dot product. A user whose vector holds NaN gets nothing."""
+    norms = np.linalg.norm(users, axis=1)
+    return _ranked(_tiles, batch, n, users, norms, index.items, index.vectors, index.norms, index.places)
+
+
+def of_scores(batch: Masks, candidates: np.ndarray, values: np.ndarray, n: int) -> Ranked:
+    """From [users, width] scores; `candidates` is [width] or [users, width] items. NaN and -1 are passed over."""
+    return _ranked(
+        _scan,
+        batch,
+        n,
+        np.ascontiguousarray(np.atleast_2d(candidates), np.int32),
+        np.ascontiguousarray(values, np.float32),
+        batch.allowed,
+    )
+
+
+def of_order(batch: Masks, order: np.ndarray, n: int) -> np.ndarray:
+    """[users, n] items from one ranking for everyone; `order` holds the allowed items, the best first."""
+    return _ranked(_walk, batch, n, order)[0]
+
+
+def above_zero(ranked: Ranked) -> Ranked:
+    """The lists without scores of 0 or less, for scorers where 0 means no evidence."""
+    items, scores = ranked
+    return np.where(scores > 0, items, -1), np.where(scores > 0, scores, np.float32(-np.inf))
+
+
+@_lean
+def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> np.float32:
+    total = np.float32(0)
+    for k in range(left.shape[1]):
+        total += left[row, k] * right[other, k]
+    return total
+
+
+@kernel()
+def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
+    out = np.empty(len(rows), np.float32)
+    for at in range(len(rows)):
+        out[at] = _dot(users, rows[at], vectors, items[at])
+    return out
+
+
+@_lean
+def _passing(values: np.ndarray, start: int, floor: float) -> np.uint32:
+    """A bit for each of the 32 values from `start` that is at least `floor`. It compiles to vector instructions."""
+    bits = np.uint32(0)
+    for at in range(np.uint32(32)):
+        bits = np.uint32(bits | (np.uint32(values[np.uint64(start) + at] >= floor) << at))
+    return bits
+
+
+@_lean
+def _reaching(values: np.ndarray, floor: float) -> np.int32:
+    hits = np.int32(0)
+    for at in range(len(values)):
+        hits = np.int32(hits + np.int32(values[at] >= floor))
+    return hits
+
+
+@_lean
+def _level(values: np.ndarray, wanted: int, most: float) -> np.float32:
+    """A score that about `wanted` of the values reach, none being larger than `most` in size."""
+    level, step = np.float32(0), np.float32(most)
+    for _ in range(10):
+        step *= np.float32(0.5)
+        level += step if _reaching(values, level) > wanted else -step
+    return level
+
+
+@_lean
+def _blank(values: np.ndarray, barred: np.ndarray, places: np.ndarray) -> None:
+    """The first tile holds many of a user's own items, and blanking them is cheaper than offering them."""
+    for item in barred:
+        if 0 <= item < len(places) and places[item] >= 0:
+            values[places[item]] = np.nan
+
+
+@_lean
+def _sieve(
+    lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
+    rounding: float, block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, places: np.ndarray,
+    floors: np.ndarray,
+) -> None:  # fmt: skip
+    """BLAS only sieves. Its last bits depend on the tile's shape, so what passes is scored again."""
+    n = lists.shape[1]
+    for row in range(len(block)):
+        user, values, slack = live[row], block[row], rounding * most[row]
+        bar = np.float32(-np.inf)
+        if start == 0:  # an empty list takes the tile's best first, so that few entries go in only to be pushed out
+            _blank(values, barred[indptr[user] : indptr[user + 1]], places)
+            bar = _level(values, n + n // 4 + 4, most[row])
+        for _ in range(2 if start == 0 else 1):
+            floor = max(bar, floors[user] - slack)
+            for group in range(0, ITEM_TILE if _reaching(values, floor) else 0, 32):
+                bits = _passing(values, group, floor)
+                while bits:
+                    at = group + np.int64(trailing_zeros(bits))
+                    bits &= bits - 1
+                    if values[at] >= floor and start + at < len(ids):
+                        values[at], score = np.nan, _dot(users, user, vectors, start + at)
+                        floors[user] = _offer(lists, user, ids[start + at], score, indptr, barred)
+                        floor = max(bar, floors[user] - slack)
+            bar = np.float32(-np.inf)
+
+
+@kernel()
+def _tiles(
+    lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
+    ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray, places: np.ndarray,
+) -> None:  # fmt: skip
+    width = users.shape[1]
+    rounding = np.float32(2.4e-7 * (width + 4))  # bounds a float32 dot product's error, relative to the norms
+    packed, block = np.empty((USER_TILE, width), np.float32), np.empty((USER_TILE, ITEM_TILE), np.float32)
+    floors, bounds = np.full(len(users), -np.inf, np.float32), np.empty(USER_TILE, np.float32)
+    for first in range(0, len(users), USER_TILE):
+        live = np.arange(first, min(first + USER_TILE, len(users)))
+        n_live = len(live)
+        for start in range(0, len(ids), ITEM_TILE):
+            kept = 0
+            for at in range(n_live):
+                user = live[at]
+                most = user_norms[user] * norms[start]
+                if most * (1 + rounding) >= floors[user]:
+                    if kept != at or start == 0:
+                        live[kept] = user
+                        for k in range(width):
+                            packed[kept, k] = users[user, k]
+                    bounds[kept] = most
+                    kept += 1
+            n_live = kept
+            if n_live == 0:
+                break
+            np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
+            scores = block[:n_live]
+            _sieve(lists, indptr, barred, users, live, bounds, rounding, scores, start, ids, vectors, places, floors)
+
+
+@_lean
+def _scan(
+    lists: np.ndarray,
+    indptr: np.ndarray,
+    barred: np.ndarray,
+    candidates: np.ndarray,
+    values: np.ndarray,
+    allowed: np.ndarray,
+) -> None:
+    for user in range(len(values)):
+        items, scores, floor = candidates[min(user, len(candidates) - 1)], values[user], np.float32(-3e38)
+        for group in range(0, len(scores), 32):
+            bits = (
+                _passing(scores, group, floor)
+                if group + 32 <= len(scores)
+                else np.uint32(_LOW >> (group + 32 - len(scores)))
+            )
+            while bits:
+                at = group + np.int64(trailing_zeros(bits))
+                bits &= bits - 1
+                if scores[at] >= floor and items[at] >= 0 and allowed[items[at]]:
+                    floor = max(floor, _offer(lists, user, items[at], scores[at], indptr, barred))
+
+
+@_lean
+def _walk(lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray) -> None:
+    for user in range(len(lists)):
+        for place in range(len(order)):
+            if _offer(lists, user, order[place], np.float32(-place), indptr, barred) > -np.inf:
+                break
+
+
+@kernel()
+def ranks_among(best: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How many of a user's `best` scores, which fall, beat each value. All do, if it is NaN."""
+    out = np.empty(len(rows), np.float32)
+    for at, row in enumerate(rows):
+        low, high = 0, best.shape[1]
+        if not values[at] >= best[row, high - 1] or (best[row, high - 1] == -np.inf and values[at] <= 0):
+            low = high
+        while low < high:
+            middle = (low + high) >> 1
+            if best[row, middle] > values[at]:
+                low = middle + 1
+            else:
+                high = middle
+        out[at] = low
+    return out

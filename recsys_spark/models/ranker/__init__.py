@@ -1,0 +1,1 @@
+"""The `ranker` model and its parts."""

@@ -1,0 +1,40 @@
+"""A ranker's retrievers and feature models: the fitted models, and variants of them that cost no fit."""
+
+from dataclasses import replace
+from typing import Any
+
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.lists import NON_PERSONAL
+from recsys_spark.scoring.periods import PastPopularity
+from recsys_spark.scoring.reranker import Reranker
+from recsys_spark.scoring.scorer import Scorer
+
+
+def untrained(data: Training, retrievers: dict[str, Scorer], feature_models: dict[str, Scorer], depth: int) -> Reranker:
+    """A reranker that only fuses its retrievers' ranks."""
+    fitted: dict[str, Any] = retrievers | feature_models
+
+    def variant(name: str, label: str, **changes: float) -> dict[str, Scorer]:
+        """That model with its user's events weighed in another way, if it is among the ranker's."""
+        if name not in fitted:
+            return {}
+        return {f"{name} {label}": replace(fitted[name], weighting=replace(fitted[name].weighting, **changes))}
+
+    # Under `next` the moment predicted is each user's last event, and other users' training events go on past it.
+    as_of_last_event = data.split == "next" and data.timed
+    non_personal = {name: each for name, each in retrievers.items() if name in NON_PERSONAL}
+    retrievers = {name: each for name, each in retrievers.items() if name not in NON_PERSONAL}
+    if data.scale.rated and "ease" in fitted:
+        disliked = 1.0 if fitted["ease"].weighting.disliked < 0.2 else 0.0
+        feature_models = feature_models | variant("ease", "with dislikes reweighed", disliked=disliked)
+    if data.timed:
+        past = PastPopularity.count(data.rows, data.n_items)
+        retrievers |= variant("ease", "of recent events", decay=8.0, disliked=1.0) | {"latest popularity": past}
+        feature_models = (
+            feature_models
+            | {f"popularity in {window} periods": replace(past, window=window) for window in ("active", "all")}
+            | variant("sequence", "of last events", decay=1.0)
+            | variant("als", "of recent events", decay=10.0)
+        )
+    retrievers |= {} if as_of_last_event else non_personal
+    return Reranker(retrievers, feature_models, depth, data.scale, as_of_last_event).for_items(data.items)

@@ -1,0 +1,1 @@
+"""Writing and checking a run, moving the pointer, rollback, retention and erasure."""

@@ -1,0 +1,103 @@
+"""Checking a run against the published one, and against the clock. `--force` overrides these checks."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.core.items import DAY
+from recsys_spark.core.schema import DISTINCT_EVENTS, INPUT_EVENTS, ITEMS
+from recsys_spark.core.settings import Settings
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.publishing.checks import Check
+from recsys_spark.storage.erased_users import Erased
+from recsys_spark.storage.output import Manifest
+
+
+class Erasures(NamedTuple):
+    """What the users who were erased since a run held of its input."""
+
+    users: int = 0
+    rows: int = 0
+    distinct: int = 0
+
+    @classmethod
+    def since(cls, spark: SparkSession, dataset: Dataset, erased: Erased) -> "Erasures":
+        if dataset.manifest["erased_users"] >= len(erased):
+            return cls()
+        users = dataset.frame(spark)
+        sizes = (name if name in users.columns else F.size(ITEMS) for name in (INPUT_EVENTS, DISTINCT_EVENTS))
+        found = users.where(erased.among(users)).select(F.count("*"), *map(F.sum, sizes)).collect()[0]
+        return cls(*(each or 0 for each in found))
+
+
+def of_age(data: Manifest, modified: float | None, settings: Settings) -> list[Check]:
+    """By the newest row or, without timestamps, by when the files changed."""
+    limit, newest = settings.checks.max_input_age_hours, data["last_time"] or modified
+    if limit is None:
+        return []
+    if newest is None:
+        return [Check("input age", False, "the input has no timestamps and no files to tell its age by", True)]
+    hours = ((data["as_of"] or time.time()) - newest) / 3600
+    return [Check("input age", hours <= limit, f"{hours:,.1f} hours old; the limit is {limit:g}", True)]
+
+
+def against(run: Manifest, published: Manifest, settings: Settings, erased: Erasures = Erasures()) -> list[Check]:  # noqa: B008
+    """Compare a run with the published one, less the users who were erased since. `--force` overrides these."""
+    limits, checks = settings.checks, []
+
+    def fall(name: str, now: float, before: float, limit: float, certain: bool = True) -> None:
+        change = now / before - 1 if before > 0 else 0.0
+        detail = f"{before:,.10g} to {now:,.10g} ({change:+.1%}); the limit is a fall of {limit:.0%}"
+        checks.append(Check(name, bool(-change <= limit or not certain), detail, True))
+
+    def rise(name: str, now: float, before: float, limit: float, of: str) -> None:
+        detail = f"{before:.1%} to {now:.1%} of {of}; the limit is a rise of {100 * limit:g} points"
+        checks.append(Check(name, now - before <= limit, detail, True))
+
+    counts, before = run["data"]["counts"], published["data"]["counts"]
+    # After nights with no run, a window that shrinks steadily has fallen further than it does in one.
+    nights = ((run["data"]["last_time"] or 0) - (published["data"]["last_time"] or np.inf)) / DAY
+    row_limit, user_limit = np.clip(1 + (nights - 1) / 5, 1, 3) * np.array([limits.max_row_drop, limits.max_user_drop])
+    rows_before, distinct = (
+        before["input_rows"] - erased.rows,
+        "distinct_events" if before["distinct_events"] else "rows",
+    )
+    distinct_before = before[distinct] - erased.distinct
+    lost_more_than_copies = counts[distinct] < (1 - row_limit) * distinct_before
+    fall("input rows", counts["input_rows"], rows_before, row_limit, lost_more_than_copies)
+    copies, copies_before = 1 - counts[distinct] / counts["input_rows"], 1 - distinct_before / max(rows_before, 1)
+    rise("duplicate rows", copies, copies_before, limits.max_duplicate_rise, "rows are copies of others")
+    fall("users", counts["users"], before["users"] - erased.users, user_limit)
+    if counts["catalogue_items"] and before["catalogue_items"] and settings.rules.catalogue_only:
+        fall("catalogue items", counts["catalogue_items"], before["catalogue_items"], limits.max_catalogue_drop)
+    if run["models"] != published["models"]:
+        # The published models may be a week old, so last night's input counts as enough too.
+        enough = min(
+            published["trained_rows"] - erased.rows, distinct_before if copies < copies_before else rows_before
+        )
+        fall("rows trained on", run["trained_rows"], enough, row_limit)
+    if run["champion"] == published["champion"]:
+        shorter = min(1, run["settings"]["top_n"] / published["settings"]["top_n"])
+        fall(
+            "items listed",
+            run["lists"]["listed_items"],
+            round(published["lists"]["listed_items"] * shorter),
+            limits.max_coverage_drop,
+        )
+    quality, earlier = run["quality"], published["quality"]
+    same_model = all(run[key] == published[key] for key in ("models", "champion"))  # then both are one figure
+    if quality and earlier and run["split"] == published["split"] and not same_model:
+        apart = quality["high"] < earlier["low"]  # a fall within the noise of few users is no collapse
+        fall(
+            "validation NDCG@10", round(quality["value"], 4), round(earlier["value"], 4), limits.max_quality_drop, apart
+        )
+    share, share_before = run["lists"]["fallback_share"], published["lists"]["fallback_share"]
+    rise("fallback lists", share, share_before, limits.max_fallback_rise, "lists")
+    if run["data"]["as_of"] and run["data"]["last_time"] < (published["data"]["last_time"] or 0):
+        checks.append(Check("as of", False, "the published run is of a later date", True))
+    if run["started_at"] < published["started_at"] and run["data"]["input_key"] != published["data"]["input_key"]:
+        checks.append(Check("order", False, "a run that started later has published already", True))
+    return checks

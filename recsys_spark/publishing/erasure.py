@@ -1,0 +1,44 @@
+"""Checking the IDs given to `recsys erase`, so that a mistyped one is not reported as erased."""
+
+from collections.abc import Iterator
+
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.ids import as_text_column
+from recsys_spark.core.schema import USER_ID
+from recsys_spark.core.settings_group import as_list
+from recsys_spark.core.terminal import log
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.ingest.read import Source
+from recsys_spark.storage import erased_users
+from recsys_spark.storage.output import Output
+
+
+def users_to_erase(spark: SparkSession, output: Output, events: Source, given: list[str], force: bool) -> list[str]:
+    """Each of `given` is one ID, or several with commas. Each must be stored, in the input, or erased already."""
+    erased = erased_users.erased(output)
+    unknown = {each for text in given for each in (text, *as_list(text)) if not erased.holds(each)}
+
+    def meanings() -> list[str]:
+        return [each for text in given for each in (as_list(text) or [text] if text in unknown else [text])]
+
+    with output.scratch() as scratch:
+
+        def tables() -> Iterator[DataFrame]:
+            yield from (Dataset(each).frame(spark, "user_ids") for each in output.finished("datasets"))
+            for run in output.finished("runs"):
+                if run.manifest["verdict"] == "partial":
+                    yield spark.read.parquet((run.location / "recommendations").pattern)
+            yield events.read(spark, scratch)
+
+        for table in tables():
+            text = as_text_column(table, USER_ID)
+            unknown -= {row[0] for row in table.where(text.isin(list(unknown))).select(text).distinct().collect()}
+            if not unknown & set(meanings()):
+                return meanings()
+    message = f'there is no user "{min(unknown & set(meanings()))}" in {output.root} or in the input'
+    if not force:
+        raise InputError(f"{message}, so nobody was erased. Check the ID, or pass --force to bar it all the same")
+    log.warning(message)
+    return meanings()

@@ -1,0 +1,62 @@
+"""Moving `current.json`, and the catalog's views with it."""
+
+from contextlib import suppress
+
+from recsys_spark.core import schema
+from recsys_spark.storage.output import POINTER_VERSION, Folder, Output
+
+
+def point_at(output: Output, run: Folder, catalog_schema: str | None) -> None:
+    """Publish. Call this with the output locked. If it fails, the views go back to the run that is still published."""
+    if replaced := output.current_if_readable():
+        output.use(replaced.location)  # a reader may have it open
+    tables = {name: f"runs/{run.id}/{name}" for name in schema.TABLES}
+    try:
+        if catalog_schema:  # first, so that a catalog that is out of reach stops the publish
+            _point_views(run, catalog_schema)
+        pointer = {"format_version": POINTER_VERSION, "run_id": run.id, "tables": tables}
+        (output.root / "current.json").write_json(pointer)
+    except BaseException:
+        if catalog_schema:
+            with suppress(Exception):
+                _point_views(output.current_if_readable(), catalog_schema)
+        raise
+
+
+def _point_views(run: Folder | None, catalog_schema: str) -> None:
+    """With no run, the views are dropped. Every view is tried, and then the first failure is raised."""
+    from recsys_spark.core import session
+
+    failures = []
+    with session.running() as spark:
+        spark.sql(f"CREATE SCHEMA IF NOT EXISTS {catalog_schema}")
+        for name in schema.TABLES:
+            view, path = f"{catalog_schema}.{name}", run and (run.location / name).pattern.replace("`", "``")
+            try:
+                spark.sql(
+                    f"CREATE OR REPLACE VIEW {view} AS SELECT * FROM parquet.`{path}`"
+                    if run
+                    else f"DROP VIEW IF EXISTS {view}"
+                )
+            except Exception as error:
+                failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+def withdraw(output: Output, name: str) -> None:
+    output.mark("withdrawn", name).write_text("")
+
+
+def last_published(output: Output) -> Folder | None:
+    """The current run or, if the pointer is missing, the newest that was published and not rolled back."""
+    runs = (run for run in output.finished("runs") if state_of(output, run, None) == "earlier")
+    return output.current() or next(runs, None)
+
+
+def state_of(output: Output, run: Folder, current: Folder | None) -> str:
+    if current and run.id == current.id:
+        return "current"
+    if output.mark("withdrawn", run.id).exists():
+        return "rolled back"
+    return "earlier" if run.manifest["verdict"] == "passed" else run.manifest["verdict"]

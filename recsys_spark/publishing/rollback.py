@@ -1,0 +1,94 @@
+"""Publishing an earlier run again, unless it lists what has been barred or erased since."""
+
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_spark.batch.standalone_rules import resolved_rules
+from recsys_spark.core import schema
+from recsys_spark.core.errors import InputError, NotPublished
+from recsys_spark.core.ids import converted, is_in, positions
+from recsys_spark.core.schema import EXCLUDED, ITEM_ID, ITEM_IDX, USER_ID
+from recsys_spark.core.settings import Rules, Settings
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.publishing import pointer
+from recsys_spark.storage import erased_users
+from recsys_spark.storage.output import Folder, Output
+
+_LISTED = dict.fromkeys(("recommendations", "model_recommendations", "popular_items"), ITEM_ID) | {
+    "similar_items": schema.SIMILAR
+}
+
+
+def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
+    """With a `run_id`, this also mends a pointer that is damaged or missing."""
+    if not output.ours("runs"):
+        raise InputError(f"nothing is published in {output.root}")
+    with output.locked():
+        current = output.current_if_readable() if run_id else output.current()
+        run_id = run_id or (current.manifest["previous_run"] if current else None)
+        if run_id is None:
+            raise InputError("no run was published before this one: there is none to go back to")
+        target = output.open("runs", run_id)
+        if target.manifest["verdict"] != "passed":
+            raise InputError(f"run {run_id} was never published ({target.manifest['verdict']})")
+        if not erased_users.is_clean(output, target.manifest["data"]):
+            raise NotPublished(f"run {target.id} may hold a user who has since been erased")
+        runs = [run for run in output.finished("runs") if run.manifest["verdict"] != "partial"]
+        if not settings.force and (barred := _barred_in(target, runs[0], output, settings)):
+            raise NotPublished(
+                f"run {target.id} lists {barred}. Score that night's input again instead, with today's rules and "
+                "--force; or pass --force here if it is the rules that are wrong"
+            )
+        in_use = (current or runs[0]).manifest["settings"]["store"]["catalog_schema"]
+        pointer.point_at(output, target, settings.store.catalog_schema or in_use)
+        for run in runs:
+            if run.id > target.id and run.manifest["verdict"] == "passed":
+                pointer.withdraw(output, run.id)
+                if run.manifest["models"] != target.manifest["models"]:
+                    pointer.withdraw(output, run.manifest["models"])
+        for name in (target.id, target.manifest["models"]):
+            output.mark("withdrawn", name).delete()
+    return target
+
+
+def _barred_in(target: Folder, latest: Folder, output: Output, settings: Settings) -> str | None:
+    """Something that the target lists, and that the latest run's rules or the rollback's own bar."""
+    dataset = Dataset(output.open("datasets", latest.manifest["dataset"]))
+    ids, in_force = dataset.catalogue[ITEM_ID], Rules(**latest.manifest["settings"]["rules"])
+    blocked = (latest.location / "blocked_items").read_table()[ITEM_ID].to_pylist()
+    given = settings.rules.model_copy(update={"catalogue_only": False})  # the latest run has settled that
+    with resolved_rules(given, dataset, output, settings.data.encoding) as own:
+        allowed = own.allowed.copy()
+        exclusions = [pa.Table.from_pandas(own.exclusions.toPandas())] if own.exclusions else []
+    allowed[(latest.location / "barred_items").read_table()[ITEM_IDX].to_numpy()] = False
+    if (latest.location / "exclusions").exists():
+        exclusions.append((latest.location / "exclusions").read_table())
+    # An item that the latest input lacks is barred by the rules that say what may be listed, and not by the others.
+    only_known = any(each.allow or each.allow_file or each.where for each in (in_force, given)) or (
+        in_force.catalogue_only and dataset.counts["catalogue_items"]
+    )
+
+    def banned(column: str, table: pa.Schema) -> pc.Expression:
+        barred = (
+            ~is_in(table, column, ids.filter(allowed)) if only_known else is_in(table, column, ids.filter(~allowed))
+        )
+        return barred | is_in(table, column, [*blocked, *own.blocked])
+
+    for table, column in _LISTED.items():
+        if len(found := (target.location / table).read_table([column], partial(banned, column))):
+            return f'the item "{found[column][0]}", which is now blocked, withdrawn or barred by a rule'
+    return next(filter(None, (_excluded_in(target, each, ids) for each in exclusions if len(each))), None)
+
+
+def _excluded_in(target: Folder, exclusions: pa.Table, ids: pa.ChunkedArray) -> str | None:
+    listed = (target.location / "model_recommendations").rows_with(USER_ID, exclusions[USER_ID], [USER_ID, ITEM_ID])
+    users, excluded = converted(exclusions[USER_ID], listed[USER_ID].type), exclusions[EXCLUDED].combine_chunks()
+    pairs = pa.table(
+        {USER_ID: users.take(pc.list_parent_indices(excluded)), ITEM_IDX: excluded.flatten().cast("int32")}
+    )
+    found = pa.table({USER_ID: listed[USER_ID], ITEM_IDX: positions(listed[ITEM_ID], ids)})
+    if len(found := found.join(pairs, [USER_ID, ITEM_IDX], join_type="left semi")):
+        return f'the item "{ids[found[ITEM_IDX][0].as_py()]}" for the user "{found[USER_ID][0]}", which is now excluded'
+    return None

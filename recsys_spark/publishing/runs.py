@@ -1,0 +1,138 @@
+"""A run while it is written: its tables, their checks, the verdict, and publishing it if it passes."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import datetime
+from importlib import metadata
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.batch.scoring_run import ScoringRun
+from recsys_spark.core import schema
+from recsys_spark.core.errors import redact
+from recsys_spark.core.terminal import timed
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.evaluation import backtest, baselines
+from recsys_spark.publishing import checks, comparison, pointer
+from recsys_spark.publishing.checks import Check
+from recsys_spark.storage import erased_users
+from recsys_spark.storage.location import Location
+from recsys_spark.storage.output import Folder, Manifest, Output, now
+
+LIBRARIES = "numpy", "numba", "scipy", "pyarrow", "tensorflow", "petastorm", "lightgbm"
+
+
+class DraftRun:
+    """Call its methods in their order here, the last two with the output locked."""
+
+    def __init__(self, scoring: ScoringRun, output: Output, folder: Location, started: datetime) -> None:
+        self.scoring, self.output, self.folder, self.settings = scoring, output, folder, scoring.settings
+        self.timings: dict[str, float] = {}
+        self.checks: list[Check] = []
+        self.manifest: Manifest = _manifest(scoring, started) | {"run_id": folder.name, "timings": self.timings}
+
+    def write_tables(self) -> None:
+        scoring, folder = self.scoring, self.folder
+        stamps = {
+            schema.RUN_ID: F.lit(folder.name),
+            schema.GENERATED_AT: F.timestamp_micros(F.lit(int(now().timestamp() * 1e6))),
+        }
+
+        def save(name: str, table: DataFrame) -> None:
+            table.withColumns(stamps).select(*schema.TABLES[name]).write.parquet((folder / name).uri)
+
+        with timed("backtest", self.timings):
+            sample = self.settings.train.judged_users
+            self.manifest["live"] = backtest.live_metrics(scoring.spark, self.output.current(), scoring.dataset, sample)
+        with timed("score", self.timings):
+            lists = scoring.lists().persist()
+            try:
+                save("model_recommendations", scoring.flattened(lists))
+                save("recommendations", scoring.flattened(lists.where(F.col(schema.MODEL) == scoring.champion)))
+            finally:
+                lists.unpersist()
+        with timed("other tables", self.timings):
+            save("similar_items", scoring.similar_items())
+            save("popular_items", scoring.popular_items())
+            save("metrics", scoring.metrics(self.manifest["live"]))
+            self._write_rules()
+
+    def _write_rules(self) -> None:
+        """Look-ups and rollbacks need the rules as this run resolved them, and should not need Spark to do it again."""
+        rules, folder = self.scoring.rules, self.folder
+        (folder / "barred_items").write_table(pa.table({schema.ITEM_IDX: np.flatnonzero(~rules.allowed)}))
+        (folder / "blocked_items").write_table(pa.table({schema.ITEM_ID: pa.array(rules.blocked, pa.string())}))
+        if rules.exclusions:
+            known = rules.exclusions.join(self.scoring.users.select(schema.USER_ID), schema.USER_ID, "semi")
+            known.write.parquet((folder / "exclusions").uri)
+
+    def check_tables(self, input_modified: float | None) -> None:
+        """The checks that need no other run. The tables are read back from disk."""
+        scoring = self.scoring
+        tables = {name: scoring.spark.read.parquet((self.folder / name).pattern) for name in schema.TABLES}
+        with timed("check", self.timings):
+            of_lists, self.manifest["lists"] = checks.of_lists(
+                tables["recommendations"], scoring.users, scoring.catalogue, scoring.rules.allowed,
+                scoring.items.content.genres, self.settings, scoring.champion,
+            )  # fmt: skip
+        of_age = comparison.of_age(scoring.dataset.manifest, input_modified, self.settings)
+        self.checks += [checks.of_schemas(tables), *of_lists, *of_age]
+
+    def decide(self, published: Folder | None) -> None:
+        """Compare this run with the published one, and give it its verdict."""
+        partial = bool(self.settings.score.users_file)
+        if not erased_users.is_clean(self.output, self.scoring.dataset.manifest):
+            self.checks.append(Check("erasure", False, "a user was erased while this run was going"))
+        if published and not partial:
+            earlier = Dataset(self.output.open("datasets", published.manifest["dataset"]))
+            erased = comparison.Erasures.since(self.scoring.spark, earlier, self.scoring.erased)
+            self.checks += comparison.against(self.manifest, published.manifest, self.settings, erased)
+        failed = any(not check.passed and not (check.forceable and self.settings.force) for check in self.checks)
+        self.manifest |= {
+            "checks": [asdict(check) for check in self.checks],
+            "verdict": "refused" if failed else "partial" if partial else "passed",
+            "previous_run": published and published.id,
+        }
+
+    def finish_and_publish(self, published: Folder | None) -> Folder:
+        """A refused run is finished too, and its models are withdrawn unless the published run uses them."""
+        verdict, models = self.manifest["verdict"], self.manifest["models"]
+        if verdict == "refused" and not (published and published.manifest["models"] == models):
+            pointer.withdraw(self.output, models)
+        run = Folder.finish(self.folder, self.manifest)
+        if verdict == "passed":
+            try:
+                pointer.point_at(self.output, run, self.settings.store.catalog_schema)
+            except BaseException:
+                with suppress(Exception):  # its manifest and report would say that it was published
+                    if (current := self.output.current()) is None or current.id != run.id:
+                        self.output.delete(self.folder)
+                raise
+        return run
+
+
+def _manifest(scoring: ScoringRun, started: datetime) -> Manifest:
+    trained = scoring.models.manifest
+    wanted = {"model": scoring.champion, "split": "validation", "metric": "ndcg", "k": 10}
+    libraries = {"spark": scoring.spark.version}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # Petastorm is optional
+            libraries[name] = metadata.version(name)
+    return {
+        "started_at": started.isoformat(),
+        "champion": scoring.champion,
+        "beaten": baselines.ahead_of(scoring.champion, trained["metrics"]),
+        "quality": next((row for row in trained["metrics"] if wanted.items() <= row.items()), None),
+        "split": trained["data"]["split"],
+        "trained_rows": trained["data"]["counts"]["input_rows"],
+        "models": scoring.models.id,
+        "dataset": scoring.dataset.id,
+        "data": scoring.dataset.manifest,
+        "settings": json.loads(redact(scoring.settings.model_dump_json())),  # Spark's own settings are never recorded
+        "libraries": libraries,
+        "reader": trained["reader"],
+    }

@@ -1,0 +1,1 @@
+"""File systems, and the output folder's finished folders, manifests and locks."""

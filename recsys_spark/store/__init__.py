@@ -1,1 +1,0 @@
-"""The output folder: storage, manifests, checks and publishing."""

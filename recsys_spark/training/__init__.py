@@ -1,0 +1,1 @@
+"""Searching settings, choosing the champion, refitting, cross-validation and saved models."""

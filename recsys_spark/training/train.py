@@ -1,0 +1,86 @@
+"""Training: fit each model, compare them on validation, choose the champion, and refit on all the data."""
+
+from pathlib import Path
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from recsys_spark.core.settings import Settings
+from recsys_spark.core.terminal import log, timed
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.prepare import key_of
+from recsys_spark.evaluation.diagnostics import diagnostics
+from recsys_spark.models.neural import stream
+from recsys_spark.scoring.lists import NON_PERSONAL
+from recsys_spark.scoring.reranker import Reranker
+from recsys_spark.scoring.scorer import Refresh
+from recsys_spark.storage.output import Output
+from recsys_spark.training import experiments, model_set, saved
+from recsys_spark.training.champion import best_fallback, choose
+from recsys_spark.training.saved import SavedModels
+
+
+def settings_hash(settings: Settings) -> str:
+    """A key for every setting that bears on training."""
+    chosen = settings.model_dump(include={"models", "champion", "seed", "data", "split", "train", "given"})
+    return key_of(chosen, [Path(path).read_text(encoding="utf-8") for path in settings.plugins])
+
+
+def train(spark: SparkSession, settings: Settings, output: Output, dataset: Dataset) -> SavedModels:
+    names, current = model_set.model_names(settings, dataset), output.current()
+    key = key_of(dataset.manifest["input_key"], settings_hash(settings))
+    newest = saved.newest_accepted(output)
+    if newest and newest.manifest["key"] == key:
+        log.info("neither the input nor the settings have changed: reusing models %s", newest.id)
+        return newest
+
+    if note := dataset.manifest["split_note"]:
+        log.info(note)
+    with experiments.opened(spark, settings, output, dataset) as experiment:
+        slices, test_slices = experiment.hold_out(dataset.slices)
+        context = experiment.context(slices)
+        non_personal = list(filter(context.supports, NON_PERSONAL))
+        models = {name: context.tuned(name) for name in dict.fromkeys([*names, *non_personal])}
+        with timed("evaluate", experiment.timings):
+            fits = {name: context.validation.fitted(model) for name, model in models.items()}
+            validation = dict(zip(fits, context.validation.results(list(fits.values())), strict=True))
+            with_cold_users = experiment.validation(slices, cold_users=True)
+            fallback = best_fallback(with_cold_users, [models[name] for name in non_personal])
+            order = sorted(models, key=lambda name: (-np.nan_to_num(validation[name].value("ndcg")), models[name].cost))
+            published = current.manifest["champion"] if current else None
+            champion, reason = choose(
+                {name: validation[name] for name in names}, settings, published, dataset.later_visits
+            )
+            # Test metrics use the validation fit, with validation events added to each history and to the item counts.
+            test_evaluator = experiment.evaluator(slices, test_slices)
+            refresh = Refresh(test_evaluator.items)
+            test = dict(zip(order, test_evaluator.results([refresh(fits[name][0]) for name in order]), strict=True))
+        del fits, refresh  # with a large catalogue, the fits are most of the driver's memory
+        parts = {part for model in models.values() for part in model.dependencies()}
+        context.validation.forget(*(model for name, model in models.items() if name not in parts))
+        everything, final = experiment.loaded.of(dataset.slices), {}
+        for name in sorted(order, key=lambda name: models[name].cost):
+            with timed(f"refit {name}", experiment.timings):
+                final[name] = everything.fitted(models[name])
+    splits = {"validation": validation, "test": test}
+    manifest = {
+        "key": key,
+        "settings_hash": settings_hash(settings),
+        "models": [name for name in order if name in names],
+        "champion": champion,
+        "champion_reason": reason,
+        "fallback": fallback,
+        "model_settings": {name: model.model_dump(mode="json") for name, model in context.models.items()},
+        "data": dataset.manifest,
+        "metrics": [
+            row for split, results in splits.items() for name in order for row in results[name].rows(name, split)
+        ],
+        "curves": context.curves,
+        "diagnostics": diagnostics(test_evaluator, test),
+        "feature_importance": {
+            name: each.importance for name, each in final.items() if isinstance(each, Reranker) and each.importance
+        },
+        "reader": stream.reader() if context.curves else None,
+        "timings": experiment.timings,
+    }
+    return saved.save(output, dataset, {name: final[name] for name in order}, manifest)
