@@ -4,6 +4,7 @@ Spark is started only for a rule that names a file or has SQL, and differs from 
 """
 
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -20,6 +21,7 @@ from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.schema import EXCLUDED, ITEM_ID, USER_ID
 from recsys_spark.core.settings import Rules, Score, Settings
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.ingest.files import find
 from recsys_spark.scoring import rules
 from recsys_spark.scoring.engine import ScoringEngine, learned_column
 from recsys_spark.scoring.lists import NON_PERSONAL, Lists
@@ -27,6 +29,7 @@ from recsys_spark.scoring.scorer import Batch
 from recsys_spark.scoring.similar import Neighbours
 from recsys_spark.scoring.towers import Towers
 from recsys_spark.storage import erased_users
+from recsys_spark.storage.location import locate
 from recsys_spark.storage.output import Output
 from recsys_spark.training import saved
 from recsys_spark.training.saved import SavedModels
@@ -52,10 +55,18 @@ class Lookups:
         self.changed_rules = {
             name: value
             for name, value in settings.rules.model_dump(exclude_unset=True).items()
-            if value != getattr(self.published_rules, name)
+            if value != getattr(self.published_rules, name) or (name.endswith("_file") and self._edited(value))
         }
         score = in_force.get("score", {}) | settings.score.model_dump(exclude_unset=True)
         self.similar_candidates = Score(**score).similar_candidates
+
+    def _edited(self, path: str | None) -> bool:
+        """Whether a rule's file has changed since the published run read it."""
+        if self.run and path and not path.startswith("table:"):
+            with suppress(InputError):  # it may be out of reach from here, and the run has it anyway
+                started = datetime.fromisoformat(self.run.manifest["started_at"]).timestamp()
+                return any(file.modified() > started for file in find(locate(path)))
+        return False
 
     @cached_property
     def items(self) -> Any:

@@ -99,7 +99,7 @@ def predict(args: Namespace, values: dict[str, Any]) -> None:
             Source.of(args.pairs, PAIRS, None, settings.data.encoding),
         )
         inputs = find_inputs(settings) if settings.ratings else None
-        read = [place for each in (pairs, *(inputs or ())) if each for place in each.places]
+        read = [each.path for each in (pairs, *(inputs or ())) if each]
         results.require_writable(target, results.holds_predictions, output.root, read)
         with session.running() as spark, output.scratch() as scratch:
             output.require_reachable(spark)

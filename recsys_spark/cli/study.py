@@ -34,7 +34,7 @@ def _study(
     with session.if_submitted():
         inputs, output = find_inputs(settings), Output(settings.output)
         if result:
-            read = [place for each in inputs if each for place in each.places]
+            read = [each.path for each in inputs if each]
             results.require_writable(locate(result), results.holds_tuning, output.root, read)
         with session.running() as spark:
             dataset = prepare.prepare(spark, settings, output, inputs, split_it)

@@ -49,7 +49,9 @@ class Train(SettingsGroup):
         None, "Validation trials a model. Unset: 8, fewer on large data or with pooled periods.", ge=1
     )
     judged_users: int = setting(20_000, "Metrics come from a seeded sample of about this many users.", ge=1)
-    noise: float = setting(0.5, "A simpler model is champion when within this many standard errors.", ge=0)
+    noise: float | None = setting(
+        None, "A simpler model is champion when within this many standard errors. Unset: 0.5.", ge=0
+    )
     switch_margin: float | None = setting(
         None, "Keep the published champion unless another gains this many standard errors.", ge=0
     )
@@ -118,11 +120,11 @@ class Settings(SettingsGroup):
     @field_validator("as_of", mode="before")
     @classmethod
     def _digits_are_a_date(cls, value: Any) -> Any:
-        """`20231215` and `20231215120000` are dates. Other numbers are Unix times, unless they are too short."""
+        """`20231215` and `20231215120000` are dates. Others are Unix times, unless short, or like a date and hour."""
         digits = str(value).strip()
         if re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", digits):
             return datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S")
-        if re.fullmatch(r"\d{1,8}", digits):
+        if re.fullmatch(r"\d{1,8}|20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d", digits):
             raise ValueError("it must be a date such as 2023-12-15 or 20231215, a date and time, or a Unix time")
         return value
 

@@ -29,6 +29,11 @@ def checked(dataset: Dataset, settings: Settings) -> Dataset:
     if settings.rules.catalogue_only and (~listed).sum() >= FEW_ITEMS:
         # Withdrawn items are scattered and stop selling. A file that is cut off lacks current ones, or its last IDs.
         recent, last = items.decayed[:, HALF_LIVES.index(7)], int(np.flatnonzero(listed)[-1])
+        if dataset.manifest["catalogue_ends_mid_line"] and rated[last + 1 :].sum() >= FEW_ITEMS:
+            raise InputError(
+                f"the catalogue looks cut off: its last line has no line break, and {rated[last + 1 :].sum():,} rated "
+                f'items come after its last ID, "{ids[last]}". If it is whole, end it with a line break'
+            )
         shares = {
             "of recent events are of items that it lacks": recent[~listed].sum() / recent.sum(),
             f'of the rated items come after its last ID, "{ids[last]}"': rated[last + 1 :].sum() / rated.sum(),

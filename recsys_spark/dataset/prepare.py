@@ -92,6 +92,7 @@ def _write(
         distributions = describe.distributions(histories, staged.scale)
     return {
         "as_of": settings.as_of and settings.as_of.timestamp(),
+        "catalogue_ends_mid_line": bool(catalogue and catalogue.ends_mid_line),
         "scale": asdict(staged.scale),
         "split": plan.kind,
         "validation_folds": plan.folds,

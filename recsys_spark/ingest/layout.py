@@ -225,11 +225,11 @@ def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Loca
     return schema.USER_ID, schema.ITEM_ID, *rest
 
 
-def refuse_cut_off(file: Location, layout: Layout) -> None:
-    """A file that stops in the middle of a row was not copied whole."""
+def ends_mid_line(file: Location, layout: Layout) -> bool:
+    """Whether the last line has no line break. If it also lacks fields, the file was not copied whole, and is refused."""
     (last,) = deque(lines(file, layout.encoding), 1)
     if last.endswith(("\n", "\r")) or not last.strip():
-        return
+        return False
     with suppress(csv.Error):
         ((line, row),) = deque(records(lines(file, layout.encoding), layout.delimiter), 1)
         empty_last_fields = len(last.rstrip()) - len(last.rstrip().rstrip(layout.delimiter))
@@ -238,6 +238,7 @@ def refuse_cut_off(file: Location, layout: Layout) -> None:
                 f"{file.name} is cut off: it ends inside line {line}, after {len(row)} of {len(layout.names)} fields. "
                 "If that row is whole, end it with a line break"
             )
+    return True
 
 
 def line_of(file: Location, layout: Layout, fields: Sequence[str]) -> int | None:

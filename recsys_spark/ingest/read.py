@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -40,8 +40,9 @@ class Source:
     columns: Sequence[str] | None = None
     encoding: str | None = None
     files: list[Location] = field(default_factory=list)
-    root: Location | None = None
+    path: Location | None = None  # the file, folder or glob that was named
     frame: DataFrame | None = None
+    ends_mid_line: bool = False  # known for a catalogue, once it is read
     layouts: dict[Location, Layout] = field(default_factory=dict)
 
     @classmethod
@@ -55,8 +56,13 @@ class Source:
             return cls(given, kind, columns)
         place = locate(given)
         place = movielens.member(place, kind) or place
-        files, root = find(place), place if place.is_folder() else None
-        return cls(files[0].name if len(files) == 1 else redact(given), kind, columns, encoding, files, root)
+        files = find(place)
+        return cls(files[0].name if len(files) == 1 else redact(given), kind, columns, encoding, files, place)
+
+    @cached_property
+    def root(self) -> Location | None:
+        """The folder, if one was named."""
+        return self.path if self.path and self.path.is_folder() else None
 
     def fingerprint(self) -> str:
         """The same only for the same input. A table can change unseen, so its fingerprint is never the same."""
@@ -67,11 +73,6 @@ class Source:
     def modified(self) -> float | None:
         """When its newest file changed."""
         return max((file.modified() for file in self.files), default=None)
-
-    @property
-    def places(self) -> list[Location]:
-        """The folder that is read whole, or else the files."""
-        return [self.root] if self.root else self.files
 
     @contextmanager
     def as_input_errors(self) -> Iterator[None]:
@@ -123,7 +124,7 @@ class Source:
                 self.layouts[file] = found
                 groups[found].append(uris[file])
                 if self.kind is CATALOGUE:
-                    layout.refuse_cut_off(file, found)
+                    self.ends_mid_line |= layout.ends_mid_line(file, found)
         if not groups:
             raise InputError(f"{self.name} is empty")
         if len({frozenset(each.names) & set(self.kind.roles) for each in groups}) > 1:

@@ -71,7 +71,9 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
     copies, copies_before = 1 - counts[distinct] / counts["input_rows"], 1 - distinct_before / max(rows_before, 1)
     rise("duplicate rows", copies, copies_before, limits.max_duplicate_rise, "rows are copies of others")
     fall("users", counts["users"], before["users"] - erased.users, user_limit)
-    if counts["catalogue_items"] and before["catalogue_items"] and settings.rules.catalogue_only:
+    # A run may go without its catalogue, unless that would bring withdrawn items back.
+    needed = counts["catalogue_items"] or before["catalogue_items"] < before["items"]
+    if before["catalogue_items"] and needed and settings.rules.catalogue_only:
         fall("catalogue items", counts["catalogue_items"], before["catalogue_items"], limits.max_catalogue_drop)
     if run["models"] != published["models"]:
         # The published models may be a week old, so last night's input counts as enough too.
@@ -96,7 +98,7 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
         )
     share, share_before = run["lists"]["fallback_share"], published["lists"]["fallback_share"]
     rise("fallback lists", share, share_before, limits.max_fallback_rise, "lists")
-    if run["data"]["as_of"] and run["data"]["last_time"] < (published["data"]["last_time"] or 0):
+    if run["data"]["as_of"] and run["data"]["as_of"] <= (published["data"]["last_time"] or 0):
         checks.append(Check("as of", False, "the published run is of a later date", True))
     if run["started_at"] < published["started_at"] and run["data"]["input_key"] != published["data"]["input_key"]:
         checks.append(Check("order", False, "a run that started later has published already", True))

@@ -36,7 +36,7 @@ def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
         if not erased_users.is_clean(output, target.manifest["data"]):
             raise NotPublished(f"run {target.id} may hold a user who has since been erased")
         runs = [run for run in output.finished("runs") if run.manifest["verdict"] != "partial"]
-        if not settings.force and (barred := _barred_in(target, runs[0], output, settings)):
+        if not settings.force and (barred := _barred_in(target, runs, output, settings)):
             raise NotPublished(
                 f"run {target.id} lists {barred}. Score that night's input again instead, with today's rules and "
                 "--force; or pass --force here if it is the rules that are wrong"
@@ -53,21 +53,30 @@ def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
     return target
 
 
-def _barred_in(target: Folder, latest: Folder, output: Output, settings: Settings) -> str | None:
-    """Something that the target lists, and that the latest run's rules or the rollback's own bar."""
+def _barred_in(target: Folder, runs: list[Folder], output: Output, settings: Settings) -> str | None:
+    """Something that the target lists, and that is barred by the rollback's own rules or by those of the latest runs."""
+    passed = next(run for run in runs if run.manifest["verdict"] == "passed")
+    found = _barred_by(target, passed, output, settings)
+    return found or (_barred_by(target, runs[0], output, Settings()) if runs[0] is not passed else None)
+
+
+def _barred_by(target: Folder, latest: Folder, output: Output, settings: Settings) -> str | None:
     dataset = Dataset(output.open("datasets", latest.manifest["dataset"]))
     ids, in_force = dataset.catalogue[ITEM_ID], Rules(**latest.manifest["settings"]["rules"])
     blocked = (latest.location / "blocked_items").read_table()[ITEM_ID].to_pylist()
-    given = settings.rules.model_copy(update={"catalogue_only": False})  # the latest run has settled that
+    barred = (latest.location / "barred_items").read_table()[ITEM_IDX].to_numpy()
+    given = settings.rules.model_copy(update={"catalogue_only": False})  # the run has applied that already
     with resolved_rules(given, dataset, output, settings.data.encoding) as own:
         allowed = own.allowed.copy()
         exclusions = [pa.Table.from_pandas(own.exclusions.toPandas())] if own.exclusions else []
-    allowed[(latest.location / "barred_items").read_table()[ITEM_IDX].to_numpy()] = False
     if (latest.location / "exclusions").exists():
         exclusions.append((latest.location / "exclusions").read_table())
-    # An item that the latest input lacks is barred by the rules that say what may be listed, and not by the others.
-    only_known = any(each.allow or each.allow_file or each.where for each in (in_force, given)) or (
-        in_force.catalogue_only and dataset.counts["catalogue_items"]
+    trusted = latest.manifest["verdict"] == "passed"  # a refused run's input, its catalogue too, may be cut off
+    allowed[barred if trusted else barred[dataset.in_catalogue[barred]]] = False
+    # An item that the run's input lacks is barred by the rules that say what may be listed, and not by the others.
+    by_catalogue = in_force.catalogue_only and dataset.counts["catalogue_items"]
+    only_known = trusted and (
+        by_catalogue or any(each.allow or each.allow_file or each.where for each in (in_force, given))
     )
 
     def banned(column: str, table: pa.Schema) -> pc.Expression:

@@ -1,5 +1,6 @@
 """The files that `--to` names. Such a file replaces only an earlier result of the same command."""
 
+import fnmatch
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -28,12 +29,13 @@ def holds_tuning(file: Location) -> bool:
 def require_writable(
     target: Location, is_own: Callable[[Location], bool], output: Location, inputs: Iterable[Location | None]
 ) -> None:
-    """`inputs` are the input files and folders: a new file in one would be read as input by the next run."""
+    """`inputs` are the files, folders and globs that are read. The next run would take a new file in one as input."""
     above = [path.parent for path in (target, *target.parents()) if path.name in MANAGED]
     outputs = [output, *filter(is_output, above)]
     if any((folder / name).holds(target) for folder in outputs for name in MANAGED):
         raise InputError(f"--to {target} is among the files that an output folder manages; name another file")
-    if any(each and each.holds(target) for each in inputs):
+    paths = [each.path for each in (target, *target.parents())]
+    if any(each.holds(target) or fnmatch.filter(paths, each.path) for each in filter(None, inputs)):
         raise InputError(f"--to {target} is an input, or inside one; name another file")
     if target.exists() and (target.is_folder() or not is_own(target)):
         raise InputError(f"--to {target} exists, and this command did not write it; name another file, or delete it")

@@ -23,12 +23,13 @@ def choose(
         why = "it has the best" if published == best else f"{best} is not clearly better on"
         return str(published), f"kept, as {why} validation NDCG@10"
     # The ranker combines the others, so on thin evidence it is the safer choice, not the one that must prove itself.
-    if few_users and "noise" not in settings.train.model_fields_set and "ranker" in ndcg:
+    if few_users and settings.train.noise is None and "ranker" in ndcg:
         if best == "ranker":
             return best, "the best validation NDCG@10"
         if metrics.paired_z_score(ndcg[best], ndcg["ranker"]) <= 1:
             return "ranker", f"it combines the others, and too few users return to show that {best} is better"
-    close = [name for name in ndcg if metrics.paired_z_score(ndcg[best], ndcg[name]) <= settings.train.noise]
+    noise = 0.5 if settings.train.noise is None else settings.train.noise
+    close = [name for name in ndcg if metrics.paired_z_score(ndcg[best], ndcg[name]) <= noise]
     simplest = min(close, key=lambda name: registry.configured(name, settings).cost)
     if simplest == best:
         return best, "the best validation NDCG@10"

@@ -24,6 +24,8 @@ def test_withdrawn_items_are_in_no_table_or_look_up_and_still_teach(output, recs
         assert len(found) == 25 and not gone & {row["item_id"] for row in found}
     assert "withdrawn" in recsys("rollback", first, "--output", output, status=3).err
 
+    without = recsys("score", "--ratings", folder / "ratings.csv", "--output", output, status=3)
+    assert "catalogue items" in without.err
     recsys("score", "--ratings", folder, "--output", output, "--set", "rules.catalogue_only=false")
     assert lists(table(output)) == before
 
@@ -34,6 +36,7 @@ def test_withdrawn_items_are_in_no_table_or_look_up_and_still_teach(output, recs
         (lambda text: "".join(text.splitlines(True)[:60]), "looks cut off"),
         (lambda text: "".join(text.splitlines(True)[::2]), "looks cut off"),
         (lambda text: text[: text.index("[red]125")], "ends inside line 127"),
+        (lambda text: text[: text.index(",52.5") + 2], "has no line break"),
         (lambda text: text.splitlines(True)[0], "holds no items"),
     ],
 )

@@ -69,7 +69,7 @@ def test_as_of_in_digits_is_a_date(given, expected):
     assert config.build({"as_of": given}).as_of == datetime(*expected, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("given", ["2023", "202312", "15122023", "20231315"])
+@pytest.mark.parametrize("given", ["2023", "202312", "15122023", "20231315", "2023121510"])
 def test_digits_that_are_no_date_are_refused(given):
     with pytest.raises(InputError, match="as_of"):
         config.build({"as_of": given})

@@ -125,3 +125,23 @@ def test_a_failed_publish_leaves_every_view_on_the_published_run(
     recsys("score", "--ratings", shop, *given, status=1)
     assert {spark.table(f"{failing}s.{name}").head()["run_id"] for name in first["tables"]} == {first["run_id"]}
     assert [run["state"] for run in recsys("runs", "--output", output, "--json").json()] == ["current"]
+
+
+def test_a_refused_run_neither_lifts_a_rule_for_rollbacks_nor_withdraws_items(output, recsys, shop, tmp_path):
+    first, rule = current(output)["run_id"], ("--set", f"rules.block={table(output)['item_id'][0]}")
+    recsys("score", "--ratings", shop, "--output", output, *rule)
+    second = current(output)["run_id"]
+    (output / "current.json").unlink()  # the comparison does not depend on the pointer
+    fewer = write(tmp_path / "in", RATINGS, MOVIES[MOVIES["movieId"] % 4 > 0])
+    assert "catalogue items" in recsys("score", "--ratings", fewer, "--output", output, status=3).err
+    recsys("rollback", first, "--output", output, status=3)
+    recsys("rollback", second, "--output", output)
+
+
+def test_a_look_up_reads_a_rules_file_again_once_it_is_edited(output, recsys, shop, tmp_path):
+    given = "--output", output, "--set", f"rules.block_file={tmp_path}/_block"
+    (tmp_path / "_block").write_text("1\n")
+    recsys("score", "--ratings", shop, *given)
+    first, second = lists(table(output))["0"][:2]
+    (tmp_path / "_block").write_text(f"1\n{first}\n")
+    assert recsys("recommend", "--user", 0, *given, "--json").json()[0]["item_id"] == second

@@ -15,12 +15,14 @@ RATINGS, MOVIES = planted()
 
 
 def test_several_users_are_erased_a_heavy_one_too_and_a_users_file_does_not_bring_them_back(recsys, tmp_path):
-    heavy = pd.DataFrame([("a,b", at % 100, 5, 1_600_000_000 + at) for at in range(3000)], columns=RATINGS.columns)
+    heavy = pd.DataFrame([("a,b", at % 100, 5, 1_620_000_000 + at) for at in range(3000)], columns=RATINGS.columns)
     out = tmp_path / "out"
     job = "--ratings", write(tmp_path / "in", pd.concat([RATINGS, heavy])), "--output", out, "--models", "als"
     recsys("run", *job)
     write(tmp_path / "in", RATINGS)  # the source system has dropped the heavy user already
-    recsys("erase", "--user", "a,b", "--user", "7,8", "--user", 9, *job)
+    recsys(
+        "erase", "--user", "a,b", "--user", "7,8", "--user", 9, *job, "--as-of", "2022-01-01"
+    )  # the heavy user had the newest events
     assert set(map(str, range(240))) - set(lists(table(out))) == {"7", "8", "9"} and "a,b" not in lists(table(out))
 
     (tmp_path / "users.csv").write_text("user_id\n6\n7\n")

@@ -19,6 +19,8 @@ def test_to_replaces_only_an_earlier_result(recsys, output, tmp_path, command):
         assert "--to" in recsys(*job, target, status=2).err and target.read_bytes() == before
     for target in (data / "new", output / current(output)["tables"]["recommendations"] / "new.parquet"):
         assert "--to" in recsys(*job, target, status=2).err and not target.exists()
+    by_glob = [f"{data}/*" if each == data else each for each in job]
+    assert "inside one" in recsys(*by_glob, data / "new", status=2).err
     for _ in range(2):
         recsys(*job, tmp_path / "result")
 
