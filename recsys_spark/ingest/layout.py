@@ -226,7 +226,7 @@ def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Loca
 
 
 def ends_mid_line(file: Location, layout: Layout) -> bool:
-    """Whether the last line has no line break. If it also lacks fields, the file was not copied whole, and is refused."""
+    """Whether the last line has no line break. If it also lacks fields, the file is refused as cut off."""
     (last,) = deque(lines(file, layout.encoding), 1)
     if last.endswith(("\n", "\r")) or not last.strip():
         return False

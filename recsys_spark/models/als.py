@@ -41,14 +41,18 @@ def eigenbasis(fixed: np.ndarray, *others: np.ndarray) -> np.ndarray:
     return values.astype(np.float32)
 
 
-def balance(users: np.ndarray, items: np.ndarray) -> None:
-    """In place, the vectors of least total norm that have the same dot products: their Gram matrices are equal."""
+def balance(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """In place, the vectors of least total norm that have the same dot products.
+
+    Their Gram matrices are then equal and diagonal, and that diagonal is returned.
+    """
     (a, a_basis), (b, b_basis) = _gram(users), _gram(items)
     a, b = (np.sqrt(values + 1e-6 * values.max() + 1e-20) for values in (a, b))  # clear of float32's rounding
     with one_thread():
         left, shared, right = np.linalg.svd((a_basis * a).T @ (b_basis * b))
         _transform(users, a_basis / a @ left * np.sqrt(shared))
         _transform(items, b_basis / b @ right.T * np.sqrt(shared))
+    return shared.astype(np.float32)
 
 
 class Als(Model):
@@ -80,12 +84,13 @@ class Als(Model):
             ((rows.indptr, rows.items), implicit_terms(strength, self.confidence), items, users),
             ((indptr, row_indices), implicit_terms(by_item, self.confidence), users, items),
         ]
+        diagonal = eigenbasis(items, users)
         for sweep in range(self.sweeps):
             reach = OVERSHOOT if 0 < sweep < self.sweeps - 1 else 1.0
             for entries, (w, b), fixed, solved in sides:
-                prior = eigenbasis(fixed, solved) + self.regularization
+                prior = (diagonal if fixed is items else eigenbasis(users, items)) + self.regularization
                 least_squares.solve(entries, w, b, fixed, prior, np.zeros(len(solved)), solved, 2, reach=reach)
-            balance(users, items)
+            diagonal = balance(users, items)
         return users, items
 
     def fit(self, data: Training) -> Scorer:

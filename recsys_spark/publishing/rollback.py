@@ -54,7 +54,7 @@ def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
 
 
 def _barred_in(target: Folder, runs: list[Folder], output: Output, settings: Settings) -> str | None:
-    """Something that the target lists, and that is barred by the rollback's own rules or by those of the latest runs."""
+    """Something that the target lists, and that the rollback's own rules or those of the latest runs bar."""
     passed = next(run for run in runs if run.manifest["verdict"] == "passed")
     found = _barred_by(target, passed, output, settings)
     return found or (_barred_by(target, runs[0], output, Settings()) if runs[0] is not passed else None)

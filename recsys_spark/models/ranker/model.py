@@ -36,6 +36,7 @@ class Ranker(Composite):
     cost = 90
     space = {"trees": (75, 150, 300), "leaves": (8, 16, 32), "candidates": (20, 40, 80), "trust": (0.3, 0.7, 1.0)}
     searched = ("trust",)
+    exhaustive = True  # the trials share one fit, and their features are computed once
 
     retrievers: tuple[str, ...] | None = setting(
         None, f"The models that give candidates, plug-ins too. Unset: {', '.join(RETRIEVERS)}.", min_length=1
