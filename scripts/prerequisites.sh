@@ -25,7 +25,7 @@ for python in ${PYTHON:-python3.11 python3.12 python3}; do
         exit 0
     fi
 done
-echo "recsys-spark needs Python 3.11 or 3.12 with its venv module, and found none." >&2
+echo "This environment has Petastorm, which needs Python 3.11 or 3.12 with its venv module, and found none." >&2
 echo "  Debian, Ubuntu: sudo apt-get install python3.11 python3.11-venv    macOS: brew install python@3.11" >&2
 echo "  If it is installed already: make install PYTHON=/path/to/python3.11" >&2
 exit 1

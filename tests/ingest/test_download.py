@@ -7,7 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from recsys_spark.core.errors import RecsysError
-from recsys_spark.ingest import download
+from recsys_spark.ingest.download import download
 
 
 @pytest.fixture
