@@ -15,7 +15,7 @@ class InputError(RecsysError):
 
 
 class NotPublished(RecsysError):
-    """The run was checked and refused; what was published stays."""
+    """The run failed its checks, so the previously published run stays current."""
 
     status = 3
 
@@ -34,7 +34,7 @@ def cause_of(error: BaseException) -> str:
     )
 
 
-# Azure's user part is the container's name, unless it has a password. A `?` alone in a name is a glob's.
+# Azure's user part is the container's name, unless it has a password. A lone `?` in a name is a wildcard.
 _USER_PART = re.compile(
     r"(?<=://)(?:[^\s/:@]*:[^\s@\"']*|(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)[^\s/@\"']+)(?=@)"
 )
@@ -43,19 +43,19 @@ _secrets: set[str] = set()
 
 
 def remember_secrets(uri: str) -> None:
-    """Hadoop's messages quote a URI's parts apart from it, or escaped, so each is also looked for by itself."""
+    """Record a URI's secret parts for redaction. Hadoop's messages may quote them separately, or escaped."""
     parts = [*_USER_PART.findall(uri), *(query for _, query in _QUERY.findall(uri))]
     pieces = {piece for part in parts for piece in re.split("[:&=]", part) if len(piece) >= 6}
     _secrets.update(form(piece) for piece in pieces for form in (str, quote, unquote))
 
 
 def redact(text: str) -> str:
-    """Without the user parts and query strings of any URI in it."""
+    """The text with the user part and query string of each URI masked."""
     return _QUERY.sub(r"\1***", _USER_PART.sub("***", text))
 
 
 def redact_message(text: str) -> str:
-    """`redact`, and also without any piece of a secret that `remember_secrets` has seen."""
+    """Like `redact`, but also masks every secret that `remember_secrets` has recorded."""
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return redact(text)

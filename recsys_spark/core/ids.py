@@ -1,7 +1,7 @@
-"""The one rule by which an ID from elsewhere is matched with a table's: it is converted to that table's type.
+"""Matching IDs across tables: an ID is converted to the type of the column that it is compared with.
 
 So the text "12" and the numbers 12 and 12.0 match each other, and a change of file type breaks nothing. "012" matches
-the number 12, but not the text "12". Each function for Arrow has its twin for Spark.
+the number 12, but not the text "12". Each function for Arrow has a Spark equivalent.
 """
 
 from typing import TYPE_CHECKING, TypeAlias
@@ -26,12 +26,14 @@ def as_text(ids: Ids) -> pa.Array:
     ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     if not pa.types.is_floating(ids.type):
         return ids.cast(pa.string())
-    whole = pc.and_(pc.equal(pc.floor(ids), ids), pc.less(pc.abs(ids), _LARGEST_WHOLE))  # pandas makes 7.0 of the ID 7
+    whole = pc.and_(
+        pc.equal(pc.floor(ids), ids), pc.less(pc.abs(ids), _LARGEST_WHOLE)
+    )  # pandas turns the ID 7 into 7.0
     return pc.coalesce(pc.if_else(whole, ids, None).cast(pa.int64()).cast(pa.string()), ids.cast(pa.string()))
 
 
 def converted(ids: Ids, kind: pa.DataType) -> pa.Array:
-    """Null where an ID has no form in that type."""
+    """The IDs as type `kind`; null where one cannot be converted."""
     if not isinstance(ids, list) and ids.type == kind:
         return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     text = as_text(ids)
@@ -50,7 +52,7 @@ def converted(ids: Ids, kind: pa.DataType) -> pa.Array:
 
 
 def positions(ids: Ids, among: pa.ChunkedArray) -> np.ndarray:
-    """Where each ID stands in `among`, or -1."""
+    """The position of each ID in `among`, or -1."""
     return pc.index_in(converted(ids, among.type), among.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
 
 
@@ -66,7 +68,7 @@ def as_text_column(table: "DataFrame", name: str) -> "Column":
 
 
 def converted_column(table: "DataFrame", name: str, kind: "DataType") -> "Column":
-    """Null where an ID has no form in that type."""
+    """The IDs as type `kind`; null where one cannot be converted."""
     from pyspark.sql import functions as F
     from pyspark.sql.types import IntegralType
 

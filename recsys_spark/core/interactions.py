@@ -1,4 +1,4 @@
-"""Users' rows in memory, as compressed sparse rows. The training matrix and a scoring batch are both this."""
+"""Users' events in memory, in CSR form. Both the training matrix and a scoring batch use this type."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,10 +30,10 @@ def as_lists(indptr: np.ndarray, *columns: np.ndarray) -> list[pa.Array]:
     return [pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), column) for column in columns]
 
 
-def positions_among(some: np.ndarray, size: int) -> np.ndarray:
-    """For each index below `size`, where it stands in `some`, or -1."""
+def positions_among(indices: np.ndarray, size: int) -> np.ndarray:
+    """For each index below `size`, its position in `indices`, or -1."""
     positions = np.full(size, -1, np.int32)
-    positions[some] = np.arange(len(some))
+    positions[indices] = np.arange(len(indices))
     return positions
 
 
@@ -43,7 +43,7 @@ def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 def from_pair_keys(keys: np.ndarray, n_users: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rising keys as offsets by user, and items."""
+    """Split sorted pair keys into CSR offsets by user, and items."""
     return offsets(np.bincount(keys >> 32, minlength=n_users)), keys.astype(np.int32)
 
 
@@ -51,10 +51,10 @@ def from_pair_keys(keys: np.ndarray, n_users: int) -> tuple[np.ndarray, np.ndarr
 class Interactions:
     user_idx: np.ndarray  # int64 [users]
     indptr: np.ndarray  # int64 [users + 1]
-    items: np.ndarray  # int32, rising within a user
+    items: np.ndarray  # int32, ascending within a user
     values: np.ndarray  # float32, on the data's own scale
     times: np.ndarray  # float64 seconds; all zero without timestamps
-    slices: np.ndarray  # int8; see data/split.py
+    slices: np.ndarray  # int8; see dataset/split.py
 
     @classmethod
     def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Interactions":
@@ -64,7 +64,7 @@ class Interactions:
 
     @classmethod
     def of(cls, indptr: np.ndarray, items: np.ndarray, value: float = 1.0, time: float = 0.0) -> "Interactions":
-        """Nameless users with these items, all of one value and time."""
+        """Anonymous users (index -1) with these items. All events get the same value and time."""
         others = [np.full(len(items), fill, kind) for fill, kind in zip((value, time, 0), _KINDS, strict=True)]
         return cls(np.full(len(indptr) - 1, -1), indptr, items.astype(np.int32), *others)
 
@@ -76,39 +76,39 @@ class Interactions:
         return np.diff(self.indptr)
 
     def row_indices(self) -> np.ndarray:
-        """The user (as a position here) of each row."""
+        """For each event, the position of its user in this object."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.counts)
 
-    def sums(self, per_row: np.ndarray) -> np.ndarray:
-        """Each user's total."""
-        return self._by_user(np.add, per_row, 0.0)
+    def sums(self, per_event: np.ndarray) -> np.ndarray:
+        """Sum one value per event into one total per user."""
+        return self._by_user(np.add, per_event, 0.0)
 
-    def _by_user(self, how: np.ufunc, per_row: np.ndarray, empty: float) -> np.ndarray:
+    def _by_user(self, how: np.ufunc, per_event: np.ndarray, empty: float) -> np.ndarray:
         out, filled = np.full(len(self), empty), self.counts > 0
         if filled.any():
-            out[filled] = how.reduceat(per_row, self.indptr[:-1][filled], dtype=np.float64)
+            out[filled] = how.reduceat(per_event, self.indptr[:-1][filled], dtype=np.float64)
         return out
 
     def _with(self, user_idx: np.ndarray, indptr: np.ndarray, rows: np.ndarray) -> "Interactions":
         return Interactions(user_idx, indptr, self.items[rows], self.values[rows], self.times[rows], self.slices[rows])
 
     def where(self, keep: np.ndarray) -> "Interactions":
-        """The same users with only some of their rows."""
+        """The same users with only some of their events."""
         return self if keep.all() else self._with(self.user_idx, offsets(self.sums(keep)), keep)
 
     def within(self, slices: tuple[int, ...]) -> np.ndarray:
-        """Whether each row is in one of these slices."""
+        """Whether each event is in one of these slices."""
         return np.isin(np.arange(128), slices)[self.slices]
 
     def in_slices(self, slices: tuple[int, ...]) -> "Interactions":
         return self.where(self.within(slices))
 
     def take(self, users: np.ndarray) -> "Interactions":
-        """Some of the users with all of their rows."""
+        """Some of the users with all of their events."""
         return self._with(self.user_idx[users], *take_rows(self.indptr, users))
 
     def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """The value of each pair; NaN where the user has no such row."""
+        """The value of each pair; NaN where the user has no event for that item."""
         keys = np.append(pair_keys(self.row_indices(), self.items), np.iinfo(np.int64).max)
         wanted = pair_keys(users, items)
         at = np.searchsorted(keys, wanted)
@@ -124,14 +124,14 @@ class Interactions:
 
     @cached_property
     def recency(self) -> np.ndarray:
-        """[rows, 2]: how many of the user's rows are later, and how many share the row's time (itself included)."""
+        """[events, 2]: how many of the user's events are later, and how many share its time (itself included)."""
         out = np.empty((len(self.items), 2), np.int32)
         over_rows(_recency, self.indptr, self.times, out)
         return out
 
     @cached_property
     def last_time(self) -> np.ndarray:
-        """NaN for a user with no rows."""
+        """NaN for a user with no events."""
         return self._by_user(np.maximum, self.times, np.nan)
 
     @cached_property
@@ -143,7 +143,7 @@ _KINDS = np.float32, np.float64, np.int8
 
 
 def take_rows(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets of some CSR rows, and where their entries were."""
+    """Select CSR rows: their new offsets, and the original positions of their entries."""
     counts = indptr[rows + 1] - indptr[rows]
     taken = offsets(counts)
     return taken, np.repeat(indptr[rows] - taken[:-1], counts) + np.arange(taken[-1])

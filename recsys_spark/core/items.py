@@ -49,8 +49,8 @@ class ItemStats:
     count: np.ndarray  # users
     liked: np.ndarray  # users who liked it
     total: np.ndarray  # sum of values
-    decayed: np.ndarray  # [items, HALF_LIVES]: users, each counting less with age
-    first: np.ndarray  # time of the first row; NaN if none
+    decayed: np.ndarray  # [items, HALF_LIVES]: user count, exponentially decayed by event age
+    first: np.ndarray  # time of the first event; NaN if none
     last: np.ndarray
     now: float
 
@@ -81,7 +81,7 @@ class ItemStats:
         return len(self.count)
 
     def with_unknown_item(self) -> "ItemStats":
-        """With one more item, of which nothing is known."""
+        """A copy with one extra item that has no events and no content."""
         genres = sparse.vstack([self.content.genres, sparse.csr_matrix((1, self.content.genres.shape[1]))], "csr")
         content = ItemContent(self.content.genre_names, genres, np.append(self.content.year, np.float32(np.nan)))
         sums = [np.insert(each, len(self), 0, axis=0) for each in (self.count, self.liked, self.total, self.decayed)]
@@ -101,13 +101,13 @@ class ItemStats:
         return float(self.total.sum(dtype=np.float64) / max(self.count.sum(dtype=np.float64), 1))
 
     def bayesian_average(self, prior_weight: float | None = None) -> np.ndarray:
-        """Each item's mean after adding `prior_weight` average ratings; by default as many as a top-tenth item has."""
+        """Each item's mean after adding `prior_weight` average ratings (default: the 90th percentile of counts)."""
         if prior_weight is None:
             prior_weight = float(np.quantile(self.count[self.count > 0], 0.9)) if self.count.any() else 1.0
         excess = self.total - self.count.astype(np.float64) * self.mean
         return (self.mean + excess / np.maximum(self.count + prior_weight, 1e-9)).astype(np.float32)
 
     def most_rated(self, limit: int, at_least: int = 1) -> np.ndarray:
-        """Indices, rising, of up to `limit` items."""
+        """The indices, ascending, of the `limit` most rated items that have `at_least` ratings."""
         order = np.argsort(-self.count, kind="stable")[:limit]
         return np.sort(order[self.count[order] >= at_least]).astype(np.int32)

@@ -20,7 +20,7 @@ class Scale(Stored, kind="scale"):
         if feedback != "ratings":
             liked_above = 0.0
         elif liked_above is None:
-            liked_above = round(0.6 * high, 6) if high > max(low, 0) else low - 1  # no contrast: all are liked
+            liked_above = round(0.6 * high, 6) if high > max(low, 0) else low - 1  # no usable scale: all are liked
         return cls(feedback, low, high, liked_above)
 
     @property

@@ -17,7 +17,7 @@ ITEMS = "items"
 VALUES = "values"
 TIMES = "times"
 SLICES = "slices"
-ACTIVITY = "activity"  # the user's number of rows plus DRAW, so that no two users tie
+ACTIVITY = "activity"  # the user's number of events plus DRAW, so that no two users tie
 DRAW = "draw"  # a seeded number in [0, 1) for sampling users
 NEWEST_SLICE = "newest_slice"
 EVALUABLE = "evaluable"
@@ -28,7 +28,7 @@ EXCLUDED = "excluded"
 PROBLEM = "problem"
 SOURCE_FILE = "file"
 FIELDS = "fields"
-EVENTS = "events"  # while staged: see data/packing.py
+EVENTS = "events"  # while staged: see ingest/packing.py
 
 MODEL = "model"
 RANK = "rank"

@@ -44,7 +44,7 @@ LOCAL_DEFAULTS = {
 
 
 def _configure_jvm() -> None:
-    """Size and quieten the JVM that pyspark is about to start."""
+    """Set the heap size and logging of the JVM that pyspark is about to start."""
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise RecsysError("Spark needs Java 17 or 21: install one, such as openjdk-17-jre-headless")
     limit = Path("/sys/fs/cgroup/memory.max")
@@ -80,7 +80,7 @@ def start() -> SparkSession:
 
 @contextmanager
 def running() -> Iterator[SparkSession]:
-    """A session for one command, with a bar for each Spark stage. A session that was already there is left running."""
+    """A session for one command, with a progress bar per Spark stage. An existing session is left running."""
     if existing := SparkSession.getActiveSession():
         yield existing
         return
@@ -99,7 +99,7 @@ def running() -> Iterator[SparkSession]:
 
 
 def if_submitted() -> AbstractContextManager[object]:
-    """Under `spark-submit`, a session from the start. Otherwise bad input is refused before a JVM is started."""
+    """Start the session now under `spark-submit`. Otherwise wait, so that bad input is refused before a JVM starts."""
     return running() if "PYSPARK_GATEWAY_PORT" in os.environ else nullcontext()
 
 

@@ -18,14 +18,17 @@ class Data(SettingsGroup):
     item_columns: tuple[str, ...] | None = setting(
         None, "The catalogue's columns in order: item_id, title, genres, year, or any other name."
     )
-    feedback: Literal["ratings", "counts", "clicks"] | None = setting(None, "Follows from the columns unless set.")
+    feedback: Literal["ratings", "counts", "clicks"] | None = setting(
+        None, "The kind of feedback. Unset: inferred from the columns."
+    )
     encoding: str | None = setting(None, "Encoding of text files that are not UTF-8 or a known MovieLens layout.")
     time_format: str | None = setting(None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, or `unix`.")
     scale: tuple[float, float] | None = setting(None, "Lowest and highest rating. Unset: those in the data.")
     liked_above: float | None = setting(None, "A rating above this is liked. Unset: 60% of the scale's top.")
     max_uncatalogued_share: float = setting(
         0.3,
-        "A catalogue that lacks more of the recent events, or of the last item IDs, is refused as cut off.",
+        "Refuse the catalogue as truncated if more than this share of recent events are of items missing from it, "
+        "or more than this share of rated items come after its last ID.",
         ge=0,
         le=1,
     )
@@ -34,28 +37,38 @@ class Data(SettingsGroup):
 
 class Split(SettingsGroup):
     kind: Literal["random", "next", "time"] | None = setting(None, "`--split`. Unset: chosen from the data.")
-    holdout: int = setting(5, "Rows held out of each user by `next`, from users with twice as many.", ge=1)
-    parts: int = setting(10, "`random` and `time` hold out one part in this many, twice.", ge=4, le=100)
+    holdout: int = setting(5, "Events per user that `next` holds out, from users with at least twice as many.", ge=1)
+    parts: int = setting(
+        10, "`random` and `time` hold out 1/parts of the events for validation, and as many for test.", ge=4, le=100
+    )
     min_returning_users: int = setting(
         500, "With fewer returning users in the validation period, `time` pools earlier periods.", ge=1
     )
 
 
 class Train(SettingsGroup):
-    min_ratings: int = setting(1, "Train on users with at least this many rows. Everyone still gets a list.", ge=1)
-    max_rows: int = setting(40_000_000, "Rows held on the driver; past it, the most active users' are.", ge=100)
-    max_model_mb: int = setting(2000, "Largest item side to broadcast, all models together.", ge=1)
+    min_ratings: int = setting(1, "Train on users with at least this many events. Everyone still gets a list.", ge=1)
+    max_rows: int = setting(
+        40_000_000, "Most events loaded on the driver. Above it, only the most active users are loaded.", ge=100
+    )
+    max_model_mb: int = setting(
+        2000, "Size limit in MB on the broadcast item-side arrays of all models together.", ge=1
+    )
     trials: int | None = setting(
-        None, "Validation trials a model. Unset: 8, fewer on large data or with pooled periods.", ge=1
+        None, "Tuning trials per model. Unset: 8, fewer on large data or with pooled periods.", ge=1
     )
     judged_users: int = setting(20_000, "Metrics come from a seeded sample of about this many users.", ge=1)
     noise: float | None = setting(
-        None, "A simpler model is champion when within this many standard errors. Unset: 0.5.", ge=0
+        None,
+        "A simpler model becomes champion if it is within this many standard errors of the best. Unset: 0.5.",
+        ge=0,
     )
     switch_margin: float | None = setting(
         None, "Keep the published champion unless another gains this many standard errors.", ge=0
     )
-    max_age_days: float | None = setting(None, "`run` keeps models younger than this, and only scores.", ge=0)
+    max_age_days: float | None = setting(
+        None, "`run` skips training and only scores while the models are younger than this many days.", ge=0
+    )
 
 
 class Rules(SettingsGroup):
@@ -68,8 +81,10 @@ class Rules(SettingsGroup):
     exclude_file: str | None = setting(None, "A table of `user_id, item_id` pairs that are never listed.")
     min_item_ratings: int = setting(0, "Listed items have at least this many ratings.", ge=0)
     max_per_genre: int | None = setting(None, "At most this many items of one genre in a list.", ge=1)
-    repeats: bool = setting(False, "Let items that the user has already rated back in.")
-    new_item_slots: int = setting(0, "The last slots of a list go to unrated items, chosen by content.", ge=0)
+    repeats: bool = setting(False, "Allow items that the user has already rated.")
+    new_item_slots: int = setting(
+        0, "Slots at the end of each list for items with no ratings, chosen by content.", ge=0
+    )
     diversity: float = setting(0.0, "From 0 to 1: how much score to trade for variety of genre.", ge=0, le=1)
 
 
@@ -79,14 +94,22 @@ class Score(SettingsGroup):
 
 
 class Checks(SettingsGroup):
-    max_row_drop: float = setting(0.05, "Largest fall in input rows in one night.", ge=0, le=1)
-    max_user_drop: float = setting(0.05, "Largest fall in users.", ge=0, le=1)
-    max_duplicate_rise: float = setting(0.1, "Largest rise in the share of rows that are exact copies.", ge=0, le=1)
-    max_catalogue_drop: float = setting(0.2, "Largest fall in the catalogue's items.", ge=0, le=1)
-    max_coverage_drop: float = setting(0.5, "Largest fall in distinct listed items, same champion.", ge=0, le=1)
-    max_quality_drop: float = setting(0.3, "Largest fall in validation NDCG@10, same split.", ge=0, le=1)
+    max_row_drop: float = setting(0.05, "Largest relative fall in input events between runs a day apart.", ge=0, le=1)
+    max_user_drop: float = setting(0.05, "Largest relative fall in the number of users.", ge=0, le=1)
+    max_duplicate_rise: float = setting(
+        0.1, "Largest rise in the share of events that are exact duplicates.", ge=0, le=1
+    )
+    max_catalogue_drop: float = setting(0.2, "Largest relative fall in the number of catalogue items.", ge=0, le=1)
+    max_coverage_drop: float = setting(
+        0.5, "Largest relative fall in distinct recommended items, if the champion is unchanged.", ge=0, le=1
+    )
+    max_quality_drop: float = setting(
+        0.3, "Largest relative fall in validation NDCG@10, if the split is unchanged.", ge=0, le=1
+    )
     max_fallback_rise: float = setting(0.2, "Largest rise in the share of fallback lists.", ge=0, le=1)
-    max_input_age_hours: float | None = setting(None, "Refuse input whose newest row is older.", gt=0)
+    max_input_age_hours: float | None = setting(
+        None, "Refuse input whose newest event is older than this many hours.", gt=0
+    )
 
 
 class Store(SettingsGroup):
@@ -105,8 +128,8 @@ class Settings(SettingsGroup):
     champion: str | None = setting(None, "The model to publish. Unset: the best on validation.")
     top_n: int = setting(10, "`--top-n`: the length of a list.", ge=1, le=MAX_TOP_N)
     seed: int = setting(42, "The same input and seed give the same lists.", ge=0, lt=2**31)
-    as_of: datetime | None = setting(None, "`--as-of`: use only rows from before this UTC date or time.")
-    force: bool = setting(False, "`--force`: publish whatever the comparison with the last run says.")
+    as_of: datetime | None = setting(None, "`--as-of`: use only events from before this UTC date or time.")
+    force: bool = setting(False, "`--force`: publish even if the comparison with the last run fails.")
     plugins: tuple[str, ...] = setting((), "Python files that register models of your own.")
     data: Data = Field(default_factory=Data)
     split: Split = Field(default_factory=Split)
@@ -120,7 +143,7 @@ class Settings(SettingsGroup):
     @field_validator("as_of", mode="before")
     @classmethod
     def _digits_are_a_date(cls, value: Any) -> Any:
-        """`20231215` and `20231215120000` are dates. Others are Unix times, unless short, or like a date and hour."""
+        """`20231215` and `20231215120000` are dates. Other digits are Unix times, or refused if ambiguous."""
         digits = str(value).strip()
         if re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", digits):
             return datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S")

@@ -24,7 +24,7 @@ class SettingsGroup(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
-        """`--set` gives text: commas separate a list, and nothing at all unsets an optional value."""
+        """`--set` gives text: commas separate a list, and an empty string unsets an optional value."""
         if not isinstance(value, str):
             return value
         annotation = cls.model_fields[str(info.field_name)].annotation

@@ -22,6 +22,6 @@ class Stored:
 
     @classmethod
     def stored_fields(cls: Any) -> dict[str, str]:
-        """Each saved field's name on disk, and in the class."""
+        """Map each saved field's name on disk to its name in the class."""
         saved = (each.name for each in fields(cls) if each.metadata.get("stored", True))
         return {cls._stored_as.get(name, name): name for name in saved}

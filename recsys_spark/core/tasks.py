@@ -28,7 +28,10 @@ def broadcast(spark: SparkSession, value: Any) -> Broadcast:
 def mapped(
     rows: DataFrame, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str, size: int = 4096
 ) -> DataFrame:
-    """Run `work(value, up to size rows)` on one thread of each task. It yields columns, in the order of `columns`."""
+    """Run `work(value, batch)` single-threaded in each task, on batches of up to `size` rows.
+
+    `value` is broadcast. `work` yields dicts of columns, in the order of the schema string `columns`.
+    """
     spark = rows.sparkSession
     shared = broadcast(spark, value)
     large = str(spark.conf.get("spark.sql.execution.arrow.useLargeVarTypes")).lower() == "true"
@@ -48,5 +51,5 @@ def mapped(
 
 
 def declared(rows: DataFrame, name: str) -> str:
-    """A column as a schema names it, such as `user_id bigint`."""
+    """A column's entry in a schema string, such as `user_id bigint`."""
     return f"{name} {rows.schema[name].dataType.simpleString()}"

@@ -40,7 +40,7 @@ def shows_bars() -> bool:
 
 
 def plain(text: str) -> str:
-    """Control characters in users' text must not steer the terminal."""
+    """Replace control characters, so that text from the input cannot send commands to the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
@@ -80,7 +80,7 @@ def no_bar() -> AbstractContextManager[Callable[[int], None]]:
 
 @contextmanager
 def bar(label: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-    """A progress bar, where there is a terminal. Call what it yields with each amount done."""
+    """A progress bar, where there is a terminal. Yields a function that advances it by an amount."""
     if not shows_bars():
         yield lambda amount: None
         return
@@ -100,7 +100,7 @@ def timed(stage: str, timings: dict[str, float]) -> Iterator[None]:
     """Log a stage, and add its seconds to `timings`."""
     started, before = time.perf_counter(), sum(timings.values())
     yield
-    seconds = time.perf_counter() - started - (sum(timings.values()) - before)  # less the stages inside it
+    seconds = time.perf_counter() - started - (sum(timings.values()) - before)  # excluding nested stages
     timings[stage] = round(timings.get(stage, 0) + seconds, 2)
     log.info("%s: %.1f s", stage, seconds)
 

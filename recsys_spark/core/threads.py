@@ -1,4 +1,4 @@
-"""Threads over GIL-free kernels. Work is cut by size alone, so results never depend on the number of cores."""
+"""Threads over GIL-free kernels. Work is split by size alone, so results never depend on the number of cores."""
 
 import os
 import threading

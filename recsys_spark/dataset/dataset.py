@@ -67,7 +67,7 @@ class Dataset:
         return self.items(self.slices)
 
     def users(self, condition: pc.Expression | None = None) -> Interactions:
-        """Bring some users to the driver, in the order of their indices."""
+        """Load the users who meet `condition` on the driver, in the order of their indices."""
         table = (
             (self.location / "users")
             .read_table([*COLUMNS, *_SAMPLED_BY], condition)
@@ -85,7 +85,7 @@ class Dataset:
         return (self.location / "user_ids").read_table(filters=wanted).sort_by(schema.USER_IDX)
 
 
-def items_in_order(place: Location, *described_by: str) -> pa.Table:
-    """Row i is item i of the dataset there."""
+def items_in_order(folder: Location, *described_by: str) -> pa.Table:
+    """The items of the dataset in `folder`, sorted so that row i is item i."""
     columns = [schema.ITEM_IDX, schema.ITEM_ID, *described_by]
-    return (place / "items").read_table(columns=columns).sort_by(schema.ITEM_IDX).combine_chunks()
+    return (folder / "items").read_table(columns=columns).sort_by(schema.ITEM_IDX).combine_chunks()

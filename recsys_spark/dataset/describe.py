@@ -12,12 +12,12 @@ from recsys_spark.dataset.dataset import Dataset
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-COLD = 5  # rows; a user or item with fewer is cold
+COLD = 5  # events; a user or item with fewer is cold
 CORNER = 8
 
 
 def distributions(users: "DataFrame", scale: Scale) -> dict[str, list[list[float]]]:
-    """[value, how many] pairs: of the ratings in up to 41 levels, and of users by their number of rows."""
+    """[value, how many] pairs: of the ratings in up to 41 levels, and of users by their number of events."""
     from pyspark.sql import functions as F
 
     values = users.select(F.explode(schema.VALUES).alias("value"))
@@ -35,7 +35,7 @@ def distributions(users: "DataFrame", scale: Scale) -> dict[str, list[list[float
 def _spread(values: np.ndarray, weights: np.ndarray) -> str:
     median = values[np.searchsorted(np.cumsum(weights), weights.sum() / 2)]
     mean = values @ weights / weights.sum()
-    return f"least {values[0]:,.0f}, median {median:,.0f}, mean {mean:,.1f}, most {values[-1]:,.0f}"
+    return f"min {values[0]:,.0f}, median {median:,.0f}, mean {mean:,.1f}, max {values[-1]:,.0f}"
 
 
 def facts(dataset: Dataset) -> dict[str, Any]:
@@ -44,21 +44,21 @@ def facts(dataset: Dataset) -> dict[str, Any]:
     rated = items.count[items.count > 0].astype(float)
     return {
         "Feedback": f"{scale.feedback} from {scale.low:g} to {scale.high:g}, mean {items.mean:.2f}",
-        "Rows read": f"{counts['input_rows']:,}"
-        + (f", and {counts['rejected_rows']:,} set aside" if counts["rejected_rows"] else ""),
+        "Events read": f"{counts['input_rows']:,}"
+        + (f", and {counts['rejected_rows']:,} bad rows set aside" if counts["rejected_rows"] else ""),
         "Distinct pairs": f"{counts['rows']:,}",
         "Users": f"{counts['users']:,}",
-        "Items": f"{counts['items']:,}, of which {len(rated):,} have rows",
+        "Items": f"{counts['items']:,}, of which {len(rated):,} have events",
         "Sparsity": f"{1 - counts['rows'] / (counts['users'] * len(rated)):.3%} of the matrix is empty",
-        "Rows a user": _spread(sizes, users),
-        "Rows an item": _spread(*np.unique(rated, return_counts=True)),
-        "Cold users": f"{users[sizes < COLD].sum():,.0f} have fewer than {COLD} rows",
-        "Cold items": f"{(items.count < COLD).sum():,} have fewer than {COLD} rows",
+        "Events per user": _spread(sizes, users),
+        "Events per item": _spread(*np.unique(rated, return_counts=True)),
+        "Cold users": f"{users[sizes < COLD].sum():,.0f} have fewer than {COLD} events",
+        "Cold items": f"{(items.count < COLD).sum():,} have fewer than {COLD} events",
     }
 
 
 def corner(dataset: Dataset) -> tuple[list[str], list[list[Any]]]:
-    """The first users by the most rated items: a header and rows."""
+    """A corner of the rating matrix, the first users against the most rated items, as a header and rows."""
     users, items = dataset.users(pc.field(schema.USER_IDX) < CORNER), dataset.items().most_rated(CORNER)
     values = users.values_of(np.repeat(np.arange(len(users)), len(items)), np.tile(items, len(users)))
     names = dataset.user_ids(users.user_idx)[schema.USER_ID].to_pylist()

@@ -14,12 +14,12 @@ from recsys_spark.core.interactions import COLUMNS, Interactions, as_lists, from
 from recsys_spark.core.schema import DISTINCT_EVENTS, EVENTS, INPUT_EVENTS, USER_ID, USER_IDX
 from recsys_spark.ingest.packing import item_keys, unpacked
 
-Splitter = Callable[[Interactions], np.ndarray]  # gives each row's slice
+Splitter = Callable[[Interactions], np.ndarray]  # gives each event's slice
 _LISTS = dict(zip(COLUMNS[1:], ("int", "float", "double", "tinyint"), strict=True))
 
 
 def merge_repeats(events: Interactions, rated: bool) -> Interactions:
-    """The latest rating counts, and the highest where time cannot tell; counts and clicks add up."""
+    """One event per pair. The latest rating wins, or the highest if times tie; counts and clicks are summed."""
     pairs = pair_keys(events.row_indices(), events.items)
     order = np.argsort(pairs)
     pairs, values, times = pairs[order], events.values[order], events.times[order]

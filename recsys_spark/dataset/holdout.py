@@ -13,7 +13,7 @@ def hold_out(
     """Each user's history, from the `known` slices, and their target events, from the `held` slices.
 
     With `later_visits`, a first visit is history even if it falls in a held slice. A user who arrives after the cut
-    and returns on a later day then counts too, as on a night that scores with models from before they came.
+    and returns on a later day is then evaluated too, as in a scoring run whose models predate that user.
     """
     assert not set(known) & set(held)
     is_known, is_held = users.within(known), users.within(held)

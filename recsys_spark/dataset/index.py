@@ -11,15 +11,15 @@ def _natural_order(name: str) -> list[Column]:
 
 
 def in_order(distinct: DataFrame, name: str, partitions: int) -> DataFrame:
-    """The rows sorted by ID, each with its partition and place in it. Cache this before `numbered` reads it twice."""
-    place = F.monotonically_increasing_id() - F.shiftleft(F.spark_partition_id().cast("long"), 33)
+    """The rows sorted by ID, each with its partition and position in it. Cache before `numbered` reads it twice."""
+    position = F.monotonically_increasing_id() - F.shiftleft(F.spark_partition_id().cast("long"), 33)
     order = _natural_order(name)
     ordered = distinct.repartitionByRange(partitions, *order).sortWithinPartitions(*order)
-    return ordered.withColumns({"_partition": F.spark_partition_id(), "_place": place})
+    return ordered.withColumns({"_partition": F.spark_partition_id(), "_place": position})
 
 
 def numbered(ordered: DataFrame, index_name: str) -> tuple[DataFrame, int]:
-    """Indices from 0, and how many. Only one count for each partition reaches the driver."""
+    """The rows with an index from 0, and their count. Only one count for each partition reaches the driver."""
     counts = dict(ordered.groupBy("_partition").count().collect())  # type: ignore[arg-type,var-annotated]
     starts = [0]
     for partition in range(max(counts, default=0) + 1):

@@ -1,4 +1,4 @@
-"""The sums behind popularity, by item and slice, so that held-out rows can be left out of any count."""
+"""The sums behind popularity, by item and slice, so that held-out events can be left out of any count."""
 
 import math
 
@@ -11,13 +11,13 @@ from recsys_spark.core.schema import ITEM_IDX, RATING, SLICE, TIMESTAMP
 
 
 def slice_ends(rows: DataFrame, parts: int, first_time: float | None) -> list[float]:
-    """The last time in each slice. With one end for all, a held-out event would set the training rows' "now"."""
+    """The last time in each slice. With a shared end, a held-out event would set "now" for the training events."""
     ends = {} if first_time is None else {row[0]: row[1] for row in rows.groupBy(SLICE).max(TIMESTAMP).collect()}
     return [ends.get(at, first_time or 0.0) for at in range(parts)]
 
 
 def item_totals(rows: DataFrame, scale: Scale, ends: list[float]) -> DataFrame:
-    """What `Items.over` adds up. A row of slice s is decayed to the time `ends[s]`."""
+    """The sums that `ItemStats.over` adds up. An event of slice s is decayed to the time `ends[s]`."""
     age = F.array(*map(F.lit, ends))[F.col(SLICE).cast("int")] - F.col(TIMESTAMP)
     rates = [math.log(2) / (days * DAY) for days in HALF_LIVES]
     return rows.groupBy(ITEM_IDX, SLICE).agg(

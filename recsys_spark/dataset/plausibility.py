@@ -8,11 +8,11 @@ from recsys_spark.core.schema import ITEM_ID
 from recsys_spark.core.settings import Settings
 from recsys_spark.dataset.dataset import Dataset
 
-FEW_ITEMS = 10  # a catalogue that lacks fewer is never taken to be cut off
+FEW_ITEMS = 10  # a catalogue that lacks fewer rated items is never treated as truncated
 
 
 def checked(dataset: Dataset, settings: Settings) -> Dataset:
-    """Refuse what reads without an error and would still give nonsense."""
+    """Return the dataset, unless almost nothing is liked or the catalogue is empty, mismatched or truncated."""
     items, scale = dataset.items(), dataset.scale
     if items.liked.sum() < 0.002 * items.count.sum() and settings.data.liked_above is None and scale.rated:
         raise InputError(

@@ -40,11 +40,11 @@ def key_of(*parts: object) -> str:
 
 
 def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs, split_it: bool = True) -> Dataset:
-    """The dataset for these inputs: one prepared before, if nothing has changed. Scoring alone needs no split."""
+    """Prepare the dataset, or reuse an earlier one if nothing has changed. Scoring alone needs no split."""
     ratings, erased = inputs[0], erased_users.erased(output)
     described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs if each]
-    prints = [each["fingerprint"] for each in described]
-    input_key = key_of(prints, settings.data.model_dump(), settings.as_of, erased.hashes)
+    fingerprints = [each["fingerprint"] for each in described]
+    input_key = key_of(fingerprints, settings.data.model_dump(), settings.as_of, erased.hashes)
     output.require_reachable(spark)
     split_key = key_of(settings.split.model_dump(), settings.seed) if split_it else None
     with output.locked():
@@ -55,41 +55,43 @@ def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inp
                 return checked(Dataset(folder), settings)
 
     identity = {"input_key": input_key, "split_key": split_key, "inputs": described, "erased_users": len(erased)}
-    with output.attempt("datasets") as place:
-        raw = erased.without(ratings.read(spark, place / "_staged" / "copies"))
-        manifest = identity | _write(spark, settings, raw, inputs, split_it, place)
-        checked(Dataset(Folder(place, manifest)), settings)
-        dataset = Dataset(Folder.finish(place, manifest))
-    log.info("{rows:,} rows, {users:,} users, {items:,} items".format(**dataset.counts) + f"; split: {dataset.split}")
+    with output.attempt("datasets") as location:
+        raw = erased.without(ratings.read(spark, location / "_staged" / "copies"))
+        manifest = identity | _write(spark, settings, raw, inputs, split_it, location)
+        checked(Dataset(Folder(location, manifest)), settings)
+        dataset = Dataset(Folder.finish(location, manifest))
+    log.info("{rows:,} pairs, {users:,} users, {items:,} items".format(**dataset.counts) + f"; split: {dataset.split}")
     return dataset
 
 
 def _write(
-    spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, place: Location
+    spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, location: Location
 ) -> Manifest:
-    (ratings, catalogue), scratch, timings = inputs, place / "_staged", dict[str, float]()
+    (ratings, catalogue), scratch, timings = inputs, location / "_staged", dict[str, float]()
     with timed("read", timings):
-        staged = stage.ratings(raw, ratings, settings.data, settings.as_of, scratch / "ratings", place / "rejects")
+        staged = stage.ratings(raw, ratings, settings.data, settings.as_of, scratch / "ratings", location / "rejects")
         listed = None
         if catalogue:
             cleaned = clean.catalogue(catalogue.read(spark, scratch / "catalogue-copies"))
             listed = stage.strictly(cleaned, catalogue, scratch / "items")
     with timed("index", timings):
         user_ids, item_ids = staged.pieces.select(USER_ID).distinct(), _all_items(staged.item_ids, listed)
-        users, n_users = _indexed(user_ids, USER_ID, USER_IDX, staged.rows, place / "user_ids")
-        _, n_items = _indexed(item_ids, ITEM_ID, ITEM_IDX, staged.rows, place / "items")
-        n_listed = len(items_in_order(place, IN_CATALOGUE)[IN_CATALOGUE].drop_null()) if listed else 0
+        users, n_users = _indexed(user_ids, USER_ID, USER_IDX, staged.rows, location / "user_ids")
+        _, n_items = _indexed(item_ids, ITEM_ID, ITEM_IDX, staged.rows, location / "items")
+        n_listed = len(items_in_order(location, IN_CATALOGUE)[IN_CATALOGUE].drop_null()) if listed else 0
     with timed("split", timings):
         plan = split.choose(staged, settings.split) if split_it else split.Plan("none")
-        found = _write_users(staged, users, plan, settings, place)
+        found = _write_users(staged, users, plan, settings, location)
     scratch.delete()
     with timed("popularity", timings):
-        histories = spark.read.parquet((place / "users").pattern)
+        user_table = spark.read.parquet((location / "users").pattern)
         ends = [staged.last_time or 0.0, *plan.cuts]
         if plan.kind in ("random", "next"):
-            ends = item_totals.slice_ends(sample.flat(histories), settings.split.parts, staged.first_time)
-        item_totals.item_totals(sample.flat(histories), staged.scale, ends).write.parquet((place / "item_totals").uri)
-        distributions = describe.distributions(histories, staged.scale)
+            ends = item_totals.slice_ends(sample.flat(user_table), settings.split.parts, staged.first_time)
+        item_totals.item_totals(sample.flat(user_table), staged.scale, ends).write.parquet(
+            (location / "item_totals").uri
+        )
+        distributions = describe.distributions(user_table, staged.scale)
     return {
         "as_of": settings.as_of and settings.as_of.timestamp(),
         "catalogue_ends_mid_line": bool(catalogue and catalogue.ends_mid_line),
@@ -109,30 +111,32 @@ def _write(
     }
 
 
-def _indexed(distinct: DataFrame, name: str, index_name: str, n_rows: int, place: Location) -> tuple[DataFrame, int]:
-    """Write an ID map, which serves both ways."""
+def _indexed(distinct: DataFrame, name: str, index_name: str, n_rows: int, location: Location) -> tuple[DataFrame, int]:
+    """Write the map between raw IDs and dense indices. Returns it and its size."""
     ordered = index.in_order(distinct, name, 1 + n_rows // (20 * EVENTS_PER_PARTITION)).persist()
     try:
         table, count = index.numbered(ordered, index_name)
         if name == ITEM_ID and count > MAX_ITEMS:
             raise InputError(f"there are {count:,} items, and the limit is {MAX_ITEMS:,}. Are the columns in order?")
-        table.write.parquet(place.uri)
+        table.write.parquet(location.uri)
     finally:
         ordered.unpersist()
-    return distinct.sparkSession.read.schema(table.schema).parquet(place.pattern), count
+    return distinct.sparkSession.read.schema(table.schema).parquet(location.pattern), count
 
 
-def _all_items(met: DataFrame, catalogue: DataFrame | None) -> DataFrame:
-    """Every item that is rated or listed, once. Of an item listed twice, the fuller row counts."""
-    rated = met.distinct()
+def _all_items(event_items: DataFrame, catalogue: DataFrame | None) -> DataFrame:
+    """Every item that is rated or listed, once. For an item listed twice, the row with more values wins."""
+    rated = event_items.distinct()
     if catalogue is None:
         return rated.select(ITEM_ID, *(F.lit(None).cast(kind).alias(name) for name, kind in _BLANK.items()))
     others = [*_BLANK, *(name for name in catalogue.columns if name not in (ITEM_ID, ITEM_IDX, IN_CATALOGUE, *_BLANK))]
     fields = [catalogue["`" + name.replace("`", "``") + "`"] for name in others]
     fullness = sum((field.isNotNull().cast("int") for field in fields), F.lit(0))
     order = F.struct(fullness, *(field.cast("string") for field in fields))
-    item = converted_column(catalogue, ITEM_ID, met.schema[ITEM_ID].dataType)
-    unusable = catalogue.where(item.isNull()).head() if catalogue.schema[ITEM_ID] != met.schema[ITEM_ID] else None
+    item = converted_column(catalogue, ITEM_ID, event_items.schema[ITEM_ID].dataType)
+    unusable = (
+        catalogue.where(item.isNull()).head() if catalogue.schema[ITEM_ID] != event_items.schema[ITEM_ID] else None
+    )
     if unusable:
         raise InputError(f'the catalogue\'s item_id "{unusable[ITEM_ID]}" is not a number, as those of the ratings are')
     once = catalogue.groupBy(item.alias(ITEM_ID)).agg(F.max_by(F.struct(*fields), order).alias("row"))
@@ -143,11 +147,11 @@ _BLANK = {TITLE: "string", GENRES: "string", YEAR: "int"}
 
 
 def _write_users(
-    staged: stage.Staged, users: DataFrame, plan: split.Plan, settings: Settings, place: Location
+    staged: stage.Staged, users: DataFrame, plan: split.Plan, settings: Settings, location: Location
 ) -> dict[str, int]:
     cores = users.sparkSession.sparkContext.defaultParallelism
     partitions = cores * -(-staged.rows // (cores * EVENTS_PER_PARTITION))
-    item_ids, splitter = items_in_order(place)[ITEM_ID], plan.splitter(settings.split, settings.seed)
+    item_ids, splitter = items_in_order(location)[ITEM_ID], plan.splitter(settings.split, settings.seed)
     table = grouping.by_user(staged.pieces, users, item_ids, staged.scale.rated, splitter, partitions)
     table = sample.with_draws(table, settings.seed).withColumn(schema.EVALUABLE, sample.evaluable(plan))
     held_out, seen = F.col(schema.NEWEST_SLICE) <= plan.folds, Observation()
@@ -158,5 +162,5 @@ def _write_users(
         "evaluable_users": F.count_if(held_out & F.col(schema.EVALUABLE)),
     }
     table = table.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
-    table.write.parquet((place / "users").uri)
+    table.write.parquet((location / "users").uri)
     return seen.get

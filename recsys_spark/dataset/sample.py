@@ -1,4 +1,4 @@
-"""Choosing the users to train on, and their rows in random order."""
+"""Choosing the users to train on, and shuffling their events."""
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -9,11 +9,11 @@ from recsys_spark.dataset.holdout import VISIT
 from recsys_spark.dataset.split import Plan
 
 _LISTS = {schema.ITEMS: ITEM_IDX, schema.VALUES: RATING, schema.TIMES: TIMESTAMP, schema.SLICES: SLICE}
-USER_COST = 10  # a user's own vectors take about as much memory as this many rows
+USER_COST = 10  # a user's own vectors take about as much memory as this many events
 
 
 def with_draws(users: DataFrame, seed: int) -> DataFrame:
-    """The users' table with the numbers that samples are drawn by."""
+    """The users' table with the columns that sampling uses."""
     draw = F.pmod(F.xxhash64(F.lit(seed), USER_IDX), F.lit(2**24)) / 2**24
     return users.withColumns(
         {DRAW: draw, ACTIVITY: F.size(schema.ITEMS) + draw, schema.NEWEST_SLICE: F.array_min(schema.SLICES)}
@@ -21,14 +21,14 @@ def with_draws(users: DataFrame, seed: int) -> DataFrame:
 
 
 def evaluable(plan: Plan) -> Column:
-    """Whether a user can have both a history and held-out events. Under `time`, one who came only once cannot."""
+    """Whether a user can have both a history and held-out events. Under `time`, a one-time user cannot."""
     if plan.later_visits:
         return F.array_max(schema.TIMES) >= F.array_min(schema.TIMES) + VISIT
     return F.array_max(schema.SLICES) > F.array_min(schema.SLICES) if plan.kind == "time" else F.lit(True)
 
 
 def flat(users: DataFrame) -> DataFrame:
-    """The users' lists as rows: `user_idx, item_idx, rating, timestamp, slice`."""
+    """The users' lists exploded to one row per event: `user_idx, item_idx, rating, timestamp, slice`."""
     exploded = users.select(USER_IDX, F.posexplode(schema.ITEMS).alias("at", ITEM_IDX), *list(_LISTS)[1:])
     others = (F.col(name)[F.col("at")].alias(field) for name, field in list(_LISTS.items())[1:])
     return exploded.select(USER_IDX, ITEM_IDX, *others)
@@ -39,7 +39,7 @@ def active_users(users: DataFrame, min_activity: float) -> DataFrame:
 
 
 def activity_within(users: DataFrame, max_rows: int) -> float:
-    """The lowest activity at which the users above it fit the budget; 0 if all do."""
+    """The lowest activity threshold at which the users above it fit in `max_rows` events; 0 if all users fit."""
     levels = users.groupBy(F.floor(ACTIVITY).alias("rows")).count().orderBy(F.desc("rows")).collect()
     left = float(max_rows)
     for rows, count in levels:
@@ -51,6 +51,6 @@ def activity_within(users: DataFrame, max_rows: int) -> float:
 
 
 def shuffled(rows: DataFrame, files: int, seed: int) -> DataFrame:
-    """The rows in a seeded random order that does not depend on how they were partitioned."""
+    """The events in a seeded random order that does not depend on how they were partitioned."""
     order = F.xxhash64(F.lit(seed + 1), USER_IDX, ITEM_IDX)
     return rows.select(USER_IDX, ITEM_IDX, RATING, SLICE).repartition(files, order).sortWithinPartitions(order)

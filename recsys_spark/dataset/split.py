@@ -1,7 +1,7 @@
-"""Splits, as numbered slices: 0 is the test rows, 1 validation, and the rest training.
+"""Splits, as numbered slices: 0 is test, 1 validation, and the rest training.
 
-The training rows go on being cut the same way (2, 3, ...), so a model that needs held-out rows of its own, and
-cross-validation, get slices shaped like the test. A slice depends on the row and the seed, never on partitioning.
+The training events are sliced the same way (2, 3, ...), so cross-validation, and a model that needs held-out events of
+its own, get slices shaped like the test. A slice depends on the event and the seed, never on partitioning.
 """
 
 from collections.abc import Callable, Iterator
@@ -39,7 +39,7 @@ def at_random(users: Interactions, parts: int, seed: int) -> np.ndarray:
 
 
 def by_next(users: Interactions, parts: int, holdout: int, seed: int) -> np.ndarray:
-    """Each slice takes the last `holdout` rows of every user who has twice as many left."""
+    """Each slice takes the last `holdout` events of every user who has twice as many left."""
     row_indices, block = users.row_indices(), np.empty(len(users.items), np.int64)
     newest_first = np.lexsort((_hashes(users, seed), -users.times, row_indices))
     block[newest_first] = (np.arange(len(row_indices)) - users.indptr[row_indices]) // holdout
@@ -47,7 +47,7 @@ def by_next(users: Interactions, parts: int, holdout: int, seed: int) -> np.ndar
 
 
 def by_time(users: Interactions, cuts: list[float]) -> np.ndarray:
-    """`cuts` falls: slice 0 is everything after `cuts[0]`. With no cuts, every row is in slice 0."""
+    """`cuts` is descending: slice 0 is everything after `cuts[0]`. With no cuts, every event is in slice 0."""
     return len(cuts) - np.searchsorted(cuts[::-1], users.times)
 
 
@@ -67,7 +67,8 @@ def time_cuts(pieces: DataFrame, parts: int, n_rows: int) -> list[float]:
 def returning_users(pieces: DataFrame, cuts: list[float], scale: Scale) -> tuple[int, list[int]]:
     """How many users can be evaluated: those who like something in a validation period, and were known by then.
 
-    The first count is of users known before slice 1. The list has slices 1, 2, ..., and counts later visits.
+    Returns the count for slice 1 of users known before it, and for each of slices 1, 2, ... the count of users who
+    like something in it on a visit after their first.
     """
     periods = range(1, min(MAX_FOLDS, len(cuts) // 2) + 1)
 
@@ -99,7 +100,7 @@ class Plan:
     """How a dataset is split."""
 
     kind: str
-    cuts: list[float] = field(default_factory=list)  # for `time`; they fall
+    cuts: list[float] = field(default_factory=list)  # for `time`; descending
     folds: int = 1  # validation pools slices 1 to `folds`, each predicted from the slices before it
     later_visits: bool = False  # see holdout.py
     note: str | None = None  # why this split was chosen, where a user should know
@@ -113,7 +114,7 @@ class Plan:
 
 
 def choose(staged: Staged, settings: Split) -> Plan:
-    """With timestamps, the split that asks what a user takes on a later day, unless hardly anyone returns."""
+    """Choose the split. With timestamps the default is `time`, or `next` if hardly anyone returns on a later day."""
     timed = staged.first_time != staged.last_time
     if settings.kind == "time" and not timed:
         raise InputError("--split time needs timestamps that differ; use --split random")
@@ -128,7 +129,8 @@ def choose(staged: Staged, settings: Split) -> Plan:
             return Plan("time", cuts)
         note = (
             f"Hardly anyone returns on a later day ({sum(later)} returns to validate on), so models are chosen by "
-            "each user's last few events. Those are often from one sitting, so the metrics overstate a nightly list."
+            "each user's last few events. Those are often from one session, so the metrics overstate the quality of "
+            "a nightly list."
         )
         return Plan("next", note=note)
     folds = min(int(np.searchsorted(np.cumsum(later), settings.min_returning_users)) + 1, len(later))

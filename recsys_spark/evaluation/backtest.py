@@ -1,4 +1,4 @@
-"""How the published lists did against what their users have picked since."""
+"""Backtest: the published lists, evaluated on the events that their users have had since."""
 
 import numpy as np
 import pyarrow as pa

@@ -9,7 +9,7 @@ from recsys_spark.evaluation.metrics import Result
 
 
 def diagnostics(evaluator: Evaluator, results: dict[str, Result]) -> dict[str, Any]:
-    """Small aggregates of the test rows, for the report."""
+    """NDCG by quartile of user activity, and the best rating model's predictions and residuals."""
     counts = evaluator.history.counts
     found: dict[str, Any] = {"by_activity": {}}
     if evaluator.can_evaluate("ndcg"):

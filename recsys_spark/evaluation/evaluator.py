@@ -1,4 +1,4 @@
-"""Scores models on held-out rows, through the same path that publishes their lists."""
+"""Scores models on held-out events, through the same path that publishes their lists."""
 
 from functools import cached_property
 
@@ -17,13 +17,13 @@ _EVALUATED = "evaluated"
 
 
 class Evaluator:
-    """Users are shown their rows in `known` slices, which are also what is masked, and judged on those in `held`."""
+    """Events in the `known` slices are the history, and are masked from lists. Those in `held` are the targets."""
 
     def __init__(
         self, dataset: Dataset, users: Interactions, known: tuple[int, ...], held: tuple[int, ...], popularity: Scorer,
         cold_users: bool = False,
     ) -> None:  # fmt: skip
-        """Under `time`, a user who was not yet known had no list that night, and is evaluated only if `cold_users`."""
+        """Under `time`, a user with no history would have had no list, and is evaluated only if `cold_users`."""
         self.scale, self.items, self.validation_slices = dataset.scale, dataset.items(known), held
         history, truth = hold_out(users, known, held, dataset.later_visits and not cold_users)
         counted = (truth.counts > 0) & ((history.counts > 0) | cold_users | (dataset.split != "time"))
@@ -61,7 +61,7 @@ class Evaluator:
             return [builder.lists(_EVALUATED, batch, MAIN_CUT).items for builder in builders]
 
         pieces, users = thread_map(work, self._pieces), np.repeat(np.arange(len(self.truth)), MAIN_CUT)
-        surprise = -np.log2((self.items.count + 1) / (self.items.count.sum() + len(self.items)))
+        novelty = -np.log2((self.items.count + 1) / (self.items.count.sum() + len(self.items)))
         for at, result in enumerate(results):
             items = np.concatenate([np.empty((0, MAIN_CUT), int), *(piece[at] for piece in pieces)])
             values = self.truth.values_of(users, items.ravel()).reshape(items.shape).astype(np.float64)
@@ -69,7 +69,7 @@ class Evaluator:
             result.ratios |= metrics.ranking(self.scale.liked(values), self.relevant)
             if self.scale.rated:
                 result.ratios["likability", MAIN_CUT] = Ratio(np.nansum(values, axis=1), picked.sum(axis=1))
-            result.ratios["novelty", MAIN_CUT] = Ratio((surprise[items] * listed).sum(axis=1), listed.sum(axis=1))
+            result.ratios["novelty", MAIN_CUT] = Ratio((novelty[items] * listed).sum(axis=1), listed.sum(axis=1))
             result.coverage = len(np.unique(items[listed])) / len(self.items) if len(items) else None
 
     def _add_rating_metrics(self, builder: ListBuilder, result: Result) -> None:

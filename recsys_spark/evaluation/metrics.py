@@ -36,12 +36,12 @@ class Ratio:
 class Result:
     ratios: dict[tuple[str, int | None], Ratio] = field(default_factory=dict)
     coverage: float | None = None
-    predicted: np.ndarray | None = None  # for each held-out row
+    predicted: np.ndarray | None = None  # for each held-out event
     users: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # the `user_idx` of each entry of a ratio
 
     @classmethod
     def pooled(cls, folds: list["Result"]) -> "Result":
-        """Several folds as one result. A user is one unit of evidence, in however many folds."""
+        """Several folds as one result. A user who is in several folds counts as one independent unit."""
         users, where = np.unique(np.concatenate([fold.users for fold in folds]), return_inverse=True)
 
         def added(key: tuple[str, int | None], side: str) -> np.ndarray:
@@ -64,7 +64,7 @@ class Result:
         return self.ratio(metric).estimate()[0]
 
     def rows(self, model: str, split: str) -> list[dict]:
-        """Rows of the `metrics` table. A metric that no user gives a value has none."""
+        """Rows of the `metrics` table. A metric that is undefined for every user gets no row."""
         found = {key: ratio.estimate() for key, ratio in self.ratios.items()}
         estimates: dict = {key: each for key, each in found.items() if not np.isnan(each[0])}
         if self.coverage is not None:
@@ -102,7 +102,7 @@ def rating_errors(errors: np.ndarray, row_indices: np.ndarray, n_users: int) -> 
 
 
 def paired_z_score(first: Ratio, second: Ratio) -> float:
-    """By how many standard errors of the paired difference the first is ahead, for two means over the same users."""
+    """For two means over the same users: the mean of first - second, in standard errors of the paired difference."""
     differences = (first.top - second.top)[first.bottom > 0]
     if len(differences) < 2 or not differences.any():
         return 0.0

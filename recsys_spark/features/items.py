@@ -21,7 +21,7 @@ class ItemFeatures:
 
     @classmethod
     def of(cls, items: ItemStats) -> "ItemFeatures":
-        """Counts are taken as shares, so that a model fitted on last month's volume holds on today's."""
+        """Counts are taken as shares, so that a model fitted on last month's volume still applies at today's."""
         count = np.maximum(items.count, 1)
         shares = dict(zip(HALF_LIVES, (items.decayed / np.maximum(items.decayed.sum(axis=0), 1e-30)).T, strict=True))
         overall = count / count.sum()

@@ -1,4 +1,4 @@
-"""The ranker's features of (user, item) pairs. Each is a name and one value a pair; NaN where there is none."""
+"""The ranker's features of (user, item) pairs. Each is a name and one value per pair; NaN where there is none."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

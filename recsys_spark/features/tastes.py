@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 def genre_totals(users: Interactions, flags: np.ndarray) -> np.ndarray:
-    """[users, 2, genres + 1]: the sum and the number of a user's ratings in each genre, and last in all."""
+    """[users, 2, genres + 1]: the sum and count of a user's ratings per genre; the last column is over all items."""
     flags = np.c_[flags, np.ones(len(flags), np.float32)]
     return np.stack([users.matrix(each, len(flags)) @ flags for each in (users.values, np.ones_like(users.values))], 1)
 
 
 def user_genre_totals(users: "DataFrame", flags: np.ndarray, slices: tuple[int, ...]) -> "DataFrame":
-    """`user_idx, totals`: `genre_totals` as float32 bytes. Scoring calls the same function on tonight's rows."""
+    """`user_idx, totals`: `genre_totals` as float32 bytes. Scoring calls the same function on the current data."""
     from recsys_spark.core.tasks import mapped
 
     def add_up(flags: np.ndarray, rows: pa.RecordBatch) -> Iterator[dict]:
@@ -32,12 +32,12 @@ def user_genre_totals(users: "DataFrame", flags: np.ndarray, slices: tuple[int, 
     return mapped(users.select(COLUMNS), flags, add_up, f"{USER_IDX} int, totals binary")
 
 
-SMOOTHING = 4.0  # a mean starts from this many typical ratings
+SMOOTHING = 4.0  # each mean is smoothed with this many pseudo-ratings
 
 
 @dataclass(frozen=True)
 class TowerFeatures(Stored, kind="tower_features"):
-    """Features are made from sums and counts, so that a row's own rating can be taken out of them."""
+    """Features are made from sums and counts, so that an event's own rating can be taken out of them."""
 
     genres: tuple[str, ...]
     mean: float

@@ -1,1 +1,1 @@
-"""From files and tables to typed events and items. Every guess about a file is here."""
+"""From files and tables to typed events and items. All format detection is here."""

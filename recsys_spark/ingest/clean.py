@@ -30,7 +30,7 @@ _DATE_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
 
 def feedback_of(raw: DataFrame, given: str | None, columns_given: bool, where: str) -> str:
-    """What the rows are. A column under a strange name that might be the ratings or the times is not passed over."""
+    """The kind of feedback. An unrecognised column that might hold the ratings or the times is an error."""
     if given not in (None, "clicks") and not {RATING, COUNT} & set(raw.columns):
         raise InputError(f"{where} has no rating or count column, which data.feedback={given} needs")
     others = [name for name in raw.columns if name not in (USER_ID, ITEM_ID, RATING, COUNT, TIMESTAMP, *ADDED)]
@@ -49,15 +49,17 @@ def feedback_of(raw: DataFrame, given: str | None, columns_given: bool, where: s
     return given or ("ratings" if RATING in raw.columns else "counts" if COUNT in raw.columns else "clicks")
 
 
-def _complaint(name: str, why: str) -> Column:
+def _problem_text(name: str, why: str) -> Column:
     return F.concat(F.lit(f'{name} "'), F.substring(F.col(name).cast("string"), 1, 60), F.lit(f'" {why}'))
 
 
 def _text_problem(name: str, limit: int) -> Column:
     text = F.col(name)
-    return F.when(F.octet_length(text) > limit, _complaint(name, f"is longer than the limit of {limit:,} bytes")).when(
+    return F.when(
+        F.octet_length(text) > limit, _problem_text(name, f"is longer than the limit of {limit:,} bytes")
+    ).when(
         text.contains("\ufffd"),
-        _complaint(name, "is not in the file's encoding; name that with --set data.encoding=..."),
+        _problem_text(name, "is not in the file's encoding; name that with --set data.encoding=..."),
     )
 
 
@@ -89,7 +91,7 @@ def _as_utc(time: Column) -> Column:
 
 
 def _with_zone(iso: Column) -> Column:
-    """An ISO date or time, made whole and marked as UTC unless it names a zone."""
+    """An ISO date or time, completed to a full UTC timestamp unless it names a zone."""
     endings = {r"^\d{4}-\d\d?$": "-01 00:00:00Z", r"^[\d-]+$": " 00:00:00Z", r"[ T]\d\d?$": ":00:00Z"}
     endings |= {r"[ T]\d\d?:\d\d?$": ":00Z", r"[ T]\d\d?:\d\d?:[\d.]+$": "Z"}
     return F.concat(iso, F.coalesce(*(F.when(iso.rlike(form), end) for form, end in endings.items()), F.lit("")))
@@ -128,7 +130,7 @@ def _seconds(raw: DataFrame, pattern: str | None) -> Column:
 def events(
     raw: DataFrame, feedback: str, time_format: str | None = None, scale: tuple[float, float] | None = None
 ) -> DataFrame:
-    """`user_id, item_id, rating, timestamp` (seconds, null without), and for a bad row its problem and place."""
+    """`user_id, item_id, rating, timestamp` (seconds, null without), and for a bad row its problem, file and fields."""
     value, time = F.lit(1.0), F.lit(None).cast("double")
     problems = [F.col(PROBLEM), id_problem(raw, USER_ID), id_problem(raw, ITEM_ID)]
     if feedback != "clicks":
@@ -138,14 +140,14 @@ def events(
         beyond = "is outside data.scale" if scale else "is negative or too large"
         problems.append(
             F.when(F.col(name).isNull(), f"{name} is missing")
-            .when(F.col("_value").isNull(), _complaint(name, "is not a number"))
-            .when(~F.col("_value").between(low, high), _complaint(name, beyond))
+            .when(F.col("_value").isNull(), _problem_text(name, "is not a number"))
+            .when(~F.col("_value").between(low, high), _problem_text(name, beyond))
         )
     if TIMESTAMP in raw.columns:
         time = _seconds(raw, time_format)
         advice = "is not a Unix time or an ISO date; give its pattern, as in --set data.time_format=dd/MM/yyyy"
         problems.append(
-            F.when(F.col(TIMESTAMP).isNull(), NO_TIME).when(F.col("_time").isNull(), _complaint(TIMESTAMP, advice))
+            F.when(F.col(TIMESTAMP).isNull(), NO_TIME).when(F.col("_time").isNull(), _problem_text(TIMESTAMP, advice))
         )
     checked = raw.withColumns({"_value": value, "_time": time}).withColumn(PROBLEM, F.coalesce(*problems))
     return checked.select(

@@ -1,4 +1,4 @@
-"""Which files a path or a glob means."""
+"""Resolving a path or a glob to data files."""
 
 import re
 from contextlib import suppress
@@ -24,9 +24,9 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def find(place: Location) -> list[Location]:
-    """The data files. A hidden name counts only where the path spells it out, and an output folder never does."""
-    parts, literal = place.path.rstrip("/").split("/"), place.exists()
+def find(location: Location) -> list[Location]:
+    """The data files. Hidden names are skipped unless the path spells them out; output folders always are."""
+    parts, literal = location.path.rstrip("/").split("/"), location.exists()
     fixed = next((at for at, part in enumerate(parts) if not literal and re.search(r"[*?\[{]", part)), len(parts))
     in_output = cache(is_output)
 
@@ -47,15 +47,15 @@ def find(place: Location) -> list[Location]:
         _refuse_table_with_log(path)
         return [file for child in path.children() for file in walk(child)]
 
-    matches = [place] if literal else place.matches()
+    matches = [location] if literal else location.matches()
     if not matches:
-        raise InputError(f"{place}: no such file or folder")
+        raise InputError(f"{location}: no such file or folder")
     for folder in sorted({folder for match in matches for folder in match.parents()}, key=str):
         with suppress(OSError, Py4JJavaError):  # a folder above the input need not be readable
             _refuse_table_with_log(folder)
     files = [file for match in matches for file in walk(match)]
     if not files:
-        raise InputError(f"{place}: " + ("the folder is empty" if literal else "no data file matches"))
+        raise InputError(f"{location}: " + ("the folder is empty" if literal else "no data file matches"))
     return files
 
 

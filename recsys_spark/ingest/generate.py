@@ -1,7 +1,7 @@
-"""Made-up ratings from a seeded latent-factor model, and a catalogue to go with them.
+"""Synthetic ratings from a seeded latent-factor model, and a catalogue to go with them.
 
 Items lie in clusters of similar factors. A user moves among the clusters that suit their taste, staying a while in
-each, and there picks items by popularity, the newer the likelier. A rating is biases plus factors plus noise.
+each, and there picks items by popularity, favouring newer ones. A rating is biases plus factors plus noise.
 """
 
 import shutil
@@ -51,7 +51,7 @@ class World:
     @classmethod
     def create(cls, users: int, items: int, ratings: int, factors: int, seed: int) -> "World":
         if not 0 < users <= ratings <= 0.8 * users * items or factors < 1:
-            raise InputError("generate needs a rating or more for each user, a density of at most 0.8, and a factor")
+            raise InputError("generate needs at least one rating per user, one factor, and a density of at most 0.8")
         random = np.random.default_rng(seed)
         clusters = max(1, round(items**0.5 / 2))
         cluster, centres = random.permutation(items) % clusters, random.normal(size=(clusters, factors))
@@ -75,7 +75,7 @@ class World:
     def ratings(self, block: int) -> pa.RecordBatch:
         random = np.random.default_rng([self.seed, block])
         counts = self.counts[block * BLOCK : (block + 1) * BLOCK]
-        tastes, who = (
+        tastes, users = (
             random.normal(size=(len(counts), self.centres.shape[1])),
             np.repeat(np.arange(len(counts)), counts),
         )
@@ -84,16 +84,16 @@ class World:
         items, years = _picks(
             random, counts, np.cumsum(appeal, axis=1), self.members, self.edges, self.cumulative, self.released
         )
-        liking = 0.5 * np.einsum("ij,ij->i", tastes[who], self.factors[items]) / root
+        liking = 0.5 * np.einsum("ij,ij->i", tastes[users], self.factors[items]) / root
         stars = (
             3.0
-            + random.normal(0, 0.4, len(counts))[who]
+            + random.normal(0, 0.4, len(counts))[users]
             + self.quality[items]
             + liking
-            + random.normal(0, 0.6, len(who))
+            + random.normal(0, 0.6, len(users))
         )
         columns = (
-            who + block * BLOCK + 1,
+            users + block * BLOCK + 1,
             items + 1,
             np.clip(np.rint(stars), 1, 5).astype(np.int32),
             (START + years * YEAR).astype(np.int64),
@@ -119,7 +119,7 @@ class World:
 
 
 def _long_tailed(random: np.random.Generator, users: int, total: int, most: int) -> np.ndarray:
-    """Between 1 and `most` each, adding up to `total`."""
+    """Ratings per user: between 1 and `most` each, adding up to `total`."""
     counts, weights = np.ones(users, np.int64), random.lognormal(0, 1.3 if most > 400 else 0.6, users)
     while counts.sum() < total:
         room = weights * (counts < most)

@@ -26,7 +26,7 @@ def _id_names(nouns: str) -> list[str]:
     return [noun + ending for ending in ("id", "") for noun in nouns.split()]
 
 
-# The names by which a header may call each column, the surest first.
+# The names by which a header may call each column, the most reliable first.
 NAMES = {
     schema.USER_ID: [*_id_names(_USERS), "uid", "username"],
     schema.ITEM_ID: [*_id_names(_ITEMS), "iid", "isbn", "sku", "asin"],
@@ -48,7 +48,7 @@ class Kind:
 
     name: str
     roles: tuple[str, ...]
-    required: int  # the first so many roles
+    required: int  # how many of the first roles must be present
     setting: str | None = None  # the setting that names its columns
 
 
@@ -68,7 +68,7 @@ class Layout:
     names: tuple[str, ...]  # roles, and the header's own words for other columns
     skipped: tuple[tuple[str, ...], ...]  # the header and the rows above it
     quoted: bool  # a field may hold a line break
-    line_end: str = "\n"  # a return before it is trimmed with the field
+    line_end: str = "\n"  # a carriage return before it is trimmed with the field
 
 
 def _key(name: str) -> str:
@@ -83,8 +83,8 @@ def looks_like_time(text: str) -> bool:
     return float(text.replace(",", ".")) >= 1e7 if is_number(text) else bool(re.match(r"\d+[-/.]\w+[-/.]\d+", text))
 
 
-def _found(header: Sequence[str], kind: Kind) -> dict[str, list[int]]:
-    """For each role, the columns that bear its surest name."""
+def _columns_by_role(header: Sequence[str], kind: Kind) -> dict[str, list[int]]:
+    """For each role, the columns that have the most reliable of its names found in the header."""
     keys = [_key(name) for name in header]
     found = {}
     for role in kind.roles:
@@ -99,12 +99,12 @@ def name_columns(header: Sequence[str], kind: Kind, given: Sequence[str] | None,
     if given is not None:
         if len(given) != len(header):
             raise InputError(f"{where} has {len(header)} columns, but {kind.setting} names {len(given)}")
-        strange = set(given) - {*kind.roles, "_"}
-        if strange and kind is RATINGS:
-            raise InputError(f'{kind.setting}: "{min(strange)}" is not one of {", ".join(kind.roles)} or _')
+        unknown = set(given) - {*kind.roles, "_"}
+        if unknown and kind is RATINGS:
+            raise InputError(f'{kind.setting}: "{min(unknown)}" is not one of {", ".join(kind.roles)} or _')
         header = given
     names = list(header)
-    for role, columns in _found(header, kind).items():
+    for role, columns in _columns_by_role(header, kind).items():
         if len(columns) > 1:
             raise InputError(f"{where} has {len(columns)} columns that could be {role}{_advice(kind)}")
         names[columns[0]] = role
@@ -149,7 +149,7 @@ def records(text: Iterator[str] | list[str], delimiter: str) -> Iterator[tuple[i
 
 
 def sniff(file: Location, kind: Kind, given: Sequence[str] | None, encoding: str) -> Layout | None:
-    """None for a file with nothing in it."""
+    """Detect a text file's layout from its first lines. None for an empty file."""
     with closing(lines(file, encoding)) as text:  # type: ignore[type-var]
         head = list(islice((line for line in text if line.strip()), SAMPLE_ROWS))
     if any("\0" in line for line in head):
@@ -178,7 +178,7 @@ def sniff(file: Location, kind: Kind, given: Sequence[str] | None, encoding: str
 def _header_row(rows: list[tuple[str, ...]], kind: Kind) -> int | None:
     """Of the first rows that hold the required names and no number, the one that names the most columns."""
     needed = set(kind.roles[: kind.required])
-    found = {at: _found(row, kind) for at, row in enumerate(rows[:20]) if not any(map(is_number, row))}
+    found = {at: _columns_by_role(row, kind) for at, row in enumerate(rows[:20]) if not any(map(is_number, row))}
     fitting = [at for at, roles in found.items() if needed <= set(roles) and len(rows[at]) >= _usual_width(rows)[0] - 1]
     return max(fitting, key=lambda at: len(found[at]), default=None)
 
@@ -188,17 +188,17 @@ def _usual_width(rows: list[tuple[str, ...]]) -> tuple[int, int]:
 
 
 def _plausibility(rows: list[tuple[str, ...]], kind: Kind) -> tuple[int, bool]:
-    """A delimiter is right when it shows a header or, failing that, cuts most rows alike."""
+    """Rank a delimiter: by the header names that it reveals, then by whether most rows get the same width."""
     at = _header_row(rows, kind)
     width, alike = _usual_width(rows)
-    # Decimal commas cut rows alike too, but leave the true delimiter inside a field.
+    # Decimal commas also give rows the same width, but leave the true delimiter inside a field.
     decimal = width == 2 and rows[-1][-1][0].isdigit() and re.search(r"[;| ]\S+[;| ]-?\d+$", rows[-1][0])
     even = width >= max(2, kind.required) and alike > len(rows) / 2 and not decimal
-    return 0 if at is None else len(_found(rows[at], kind)), even
+    return 0 if at is None else len(_columns_by_role(rows[at], kind)), even
 
 
 def _reads_as_header(first: tuple[str, ...], rest: list[tuple[str, ...]]) -> bool:
-    """Words of which one is a column's name, or stands above numbers."""
+    """Whether the first row is all words, one of which is a known column name or stands above numbers."""
     if any(is_number(field) or looks_like_time(field) for field in first):
         return False
     if any(_key(field) in NAMES[role] for field in first for role in (schema.USER_ID, schema.RATING, schema.TIMESTAMP)):
@@ -210,7 +210,7 @@ def _reads_as_header(first: tuple[str, ...], rest: list[tuple[str, ...]]) -> boo
 
 
 def _by_position(rows: list[tuple[str, ...]], width: int, kind: Kind, file: Location) -> tuple[str, ...]:
-    """With no header, MovieLens's order is taken, provided that the values bear it out."""
+    """With no header, assume MovieLens's column order, provided that the values fit it."""
     if width > len(kind.roles) == 1:
         raise InputError(
             f"{file.name} has no header, and {width} fields on a line. "
@@ -242,7 +242,7 @@ def ends_mid_line(file: Location, layout: Layout) -> bool:
 
 
 def line_of(file: Location, layout: Layout, fields: Sequence[str]) -> int | None:
-    """Where a row is. Spark does not count lines, so an error message looks its row up afterwards."""
+    """A row's line number. Spark does not count lines, so an error message looks its row up afterwards."""
     wanted = "".join(fields).strip().replace('"', "")[:500]
     try:
         found = records(lines(file, layout.encoding), layout.delimiter)

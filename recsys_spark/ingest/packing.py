@@ -1,4 +1,4 @@
-"""Events packed by user, as bytes. Spark's cost is by the row, so all that follows the read handles far fewer rows."""
+"""Events packed by user, as bytes. Spark's cost is per row, and packing leaves later stages far fewer rows."""
 
 from collections.abc import Iterator
 
@@ -24,13 +24,13 @@ def item_keys(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
 def packed(events: DataFrame) -> DataFrame:
     """From `user_id, item_id, rating, timestamp, problem`, three kinds of row, with nulls in the others' columns.
 
-    A piece has `user_id` and some of that user's `events`. An item has `item_id`, once for each task that met it.
+    A piece has `user_id` and some of that user's `events`. An item has `item_id`, once for each task that saw it.
     A bad row has its `problem`. A row with no rating is in no piece.
     """
     kept, chunk_rows = (USER_ID, ITEM_ID, PROBLEM), CHUNK
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        met = None
+        seen_items = None
         for chunk in _chunks(batches, chunk_rows):
             large = pa.types.is_large_string(chunk[PROBLEM].type)  # under Spark's useLargeVarTypes
             fields = [(name, chunk[name].type) for name in kept] + [
@@ -40,9 +40,13 @@ def packed(events: DataFrame) -> DataFrame:
             if good := chunk.drop([PROBLEM]).drop_null():
                 users, items = (good[name].combine_chunks().dictionary_encode() for name in (USER_ID, ITEM_ID))
                 yield _padded(fields, {USER_ID: users.dictionary, EVENTS: _pieces(good, users, items)})
-                met = items.dictionary if met is None else pc.unique(pa.concat_arrays([met, items.dictionary]))
-        if met is not None:
-            yield _padded(fields, {ITEM_ID: met})
+                seen_items = (
+                    items.dictionary
+                    if seen_items is None
+                    else pc.unique(pa.concat_arrays([seen_items, items.dictionary]))
+                )
+        if seen_items is not None:
+            yield _padded(fields, {ITEM_ID: seen_items})
 
     columns = ", ".join([*(declared(events, name) for name in kept), f"{EVENTS} binary"])
     return events.mapInArrow(task, columns)  # type: ignore[arg-type]
@@ -78,7 +82,7 @@ def _pieces(rows: pa.Table, users: pa.DictionaryArray, items: pa.DictionaryArray
 
 
 def unpacked(pieces: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each piece starts, and the events of all."""
+    """The offset of each piece, and all their events as one array."""
     _, ends, data = pieces.buffers()
     width = np.int64 if pa.types.is_large_binary(pieces.type) else np.int32
     ends = np.frombuffer(ends, width)[pieces.offset : pieces.offset + len(pieces) + 1]

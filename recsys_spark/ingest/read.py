@@ -54,10 +54,10 @@ class Source:
             return cls(f"the {kind.name} DataFrame", kind, columns, frame=given)
         if given.startswith("table:"):
             return cls(given, kind, columns)
-        place = locate(given)
-        place = movielens.member(place, kind) or place
-        files = find(place)
-        return cls(files[0].name if len(files) == 1 else redact(given), kind, columns, encoding, files, place)
+        location = locate(given)
+        location = movielens.member(location, kind) or location
+        files = find(location)
+        return cls(files[0].name if len(files) == 1 else redact(given), kind, columns, encoding, files, location)
 
     @cached_property
     def root(self) -> Location | None:
@@ -65,7 +65,7 @@ class Source:
         return self.path if self.path and self.path.is_folder() else None
 
     def fingerprint(self) -> str:
-        """The same only for the same input. A table can change unseen, so its fingerprint is never the same."""
+        """A hash of the input. A table or DataFrame can change undetected, so it gets a new one every time."""
         start = len(self.root.path) if self.root else None  # folder names such as day=2024-01-01 are data too
         parts = [file.fingerprint() + (file.path[start:] if start else "") for file in self.files]
         return hashlib.sha256(" ".join(parts or [uuid.uuid4().hex]).encode()).hexdigest()
@@ -86,7 +86,7 @@ class Source:
             raise InputError(f"cannot read {self.name}: {innermost(error)}") from None
 
     def read(self, spark: SparkSession, scratch: Location) -> DataFrame:
-        """`scratch` is a folder that executors can reach, for copies of the files that Spark would pass over."""
+        """`scratch` is a folder that executors can reach, for copies of the files that Spark would skip."""
         with self.as_input_errors():
             if not self.files:
                 return self._named(self.frame or spark.table(self.name.removeprefix("table:")), F.lit(self.name))
@@ -195,7 +195,7 @@ def _delimited(spark: SparkSession, paths: list[str], found: Layout) -> DataFram
         quote="" if found.delimiter == "::" else '"',
         escape='"',
         multiLine=whole,
-        lineSep=found.line_end if whole else None,  # left to itself, it takes the first line's ending for all
+        lineSep=found.line_end if whole else None,  # unset, Spark uses the first line's ending for all
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
     )

@@ -31,11 +31,11 @@ class Staged:
     last_time: float | None
 
 
-def checked_write(table: DataFrame, place: Location, source: Source) -> DataFrame:
+def checked_write(table: DataFrame, folder: Location, source: Source) -> DataFrame:
     """Write rows that come straight from an input, and read them back."""
     with source.as_input_errors():
-        table.write.options(**STAGING).parquet(place.uri, mode="overwrite")
-    return table.sparkSession.read.schema(table.schema).parquet(place.pattern)
+        table.write.options(**STAGING).parquet(folder.uri, mode="overwrite")
+    return table.sparkSession.read.schema(table.schema).parquet(folder.pattern)
 
 
 def refuse_bad_rows(table: DataFrame, source: Source, bad: int, total: int, tolerated: float | None) -> None:
@@ -47,21 +47,23 @@ def refuse_bad_rows(table: DataFrame, source: Source, bad: int, total: int, tole
         raise InputError(f"{message} ({bad:,} of {total:,} rows are bad{advice})")
 
 
-def strictly(table: DataFrame, source: Source, place: Location) -> DataFrame:
-    """Stage a side input, none of whose rows may have a problem."""
+def strictly(table: DataFrame, source: Source, folder: Location) -> DataFrame:
+    """Stage a side input, such as the catalogue. Any bad row is an error."""
     seen = Observation()
-    staged = checked_write(table.observe(seen, F.count(PROBLEM).alias("bad"), F.count("*").alias("all")), place, source)
+    staged = checked_write(
+        table.observe(seen, F.count(PROBLEM).alias("bad"), F.count("*").alias("all")), folder, source
+    )
     refuse_bad_rows(staged, source, seen.get["bad"], seen.get["all"], None)
     return staged.drop(PROBLEM, SOURCE_FILE, FIELDS)
 
 
-def id_table(spark: SparkSession, source: Source, place: Location) -> DataFrame:
-    """A list of users, items or pairs, with `row`, which rises in the file's order."""
-    raw = source.read(spark, place / "copies")
+def id_table(spark: SparkSession, source: Source, folder: Location) -> DataFrame:
+    """A list of users, items or pairs, with `row`, which increases in the file's order."""
+    raw = source.read(spark, folder / "copies")
     problem = F.coalesce(PROBLEM, *(clean.id_problem(raw, name) for name in source.kind.roles))
     row = F.monotonically_increasing_id().alias("row")
     return strictly(
-        raw.select(*source.kind.roles, row, problem.alias(PROBLEM), SOURCE_FILE, FIELDS), source, place / "rows"
+        raw.select(*source.kind.roles, row, problem.alias(PROBLEM), SOURCE_FILE, FIELDS), source, folder / "rows"
     )
 
 
@@ -88,8 +90,8 @@ def ratings(
     typed = clean.events(raw, feedback, data.time_format, data.scale)
     typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
     # As one string: Spark takes time quadratic in a batch's size to hand Arrow a column of null arrays.
-    complaint = F.when(F.col(PROBLEM).isNotNull(), F.to_json(F.struct(SOURCE_FILE, FIELDS, PROBLEM)))
-    rows = typed.select(USER_ID, ITEM_ID, value.alias(RATING), TIMESTAMP, complaint.alias(PROBLEM))
+    bad_row = F.when(F.col(PROBLEM).isNotNull(), F.to_json(F.struct(SOURCE_FILE, FIELDS, PROBLEM)))
+    rows = typed.select(USER_ID, ITEM_ID, value.alias(RATING), TIMESTAMP, bad_row.alias(PROBLEM))
     table = checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), scratch, source)
     bad = table.select(PROBLEM).dropna().select(F.from_json(PROBLEM, _BAD_ROW).alias("row")).select("row.*")
     found = seen.get
@@ -105,7 +107,7 @@ def ratings(
     if feedback == "ratings" and high > 100 and not (data.feedback or data.scale):
         raise InputError(
             f"the ratings in {source.name} reach {high:g}. Say what they are with --set data.feedback=counts "
-            "or data.feedback=ratings, or mend the order of the columns with --set data.columns=..."
+            "or data.feedback=ratings, or correct the order of the columns with --set data.columns=..."
         )
     if data.time_format is None and (found["first"] or 0) > clean.UNIX_EPOCH_DAY and found["last"] < 60_000:
         raise InputError(
@@ -115,7 +117,7 @@ def ratings(
     if 0 < found["future"] < 0.05 * found["rows"]:  # they would become "now", and make everything else look old
         raise InputError(
             f"{found['future']:,} rows of {source.name} are dated in the future, up to Unix time {found['last']:.0f}. "
-            "Mend them, or leave them out by giving tomorrow's date to --as-of"
+            "Correct them, or leave them out by giving tomorrow's date to --as-of"
         )
     pieces, item_ids = table.select(USER_ID, EVENTS).dropna(), table.select(ITEM_ID).dropna()
     scale = Scale.of(feedback, low, high, data.liked_above)

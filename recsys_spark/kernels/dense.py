@@ -7,7 +7,7 @@ from recsys_spark.core.jit import kernel
 
 @kernel(fastmath={"contract"})
 def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out = left @ right, each row by the same steps wherever it stands. ReLU's many zeros are skipped."""
+    """out = left @ right, with a row's result independent of its position. ReLU's many zeros are skipped."""
     used = np.zeros(len(right) + 4, np.uint32)
     values = np.zeros(len(right) + 4, np.float32)
     for row in range(len(left)):

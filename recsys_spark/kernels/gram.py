@@ -1,4 +1,4 @@
-"""The item-by-item sums that `ease` and `sequence` solve from."""
+"""The item-by-item Gram matrices that `ease` and `sequence` are solved from."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ def lower_gram(
         own = position[item]
         for entry in range(item_indptr[item], item_indptr[item + 1]):
             sums, weight, at = out[own], by_item[entry], np.uint64(indptr[users[entry]])
-            while weight != 0:  # a user's items rise, and this one is among them
+            while weight != 0:  # a user's items are ascending and include this one, so the loop ends
                 sums[np.uint32(columns[at])] += weight * strength[at]
                 if columns[at] == own:
                     break
@@ -23,7 +23,7 @@ def lower_gram(
 
 @kernel()
 def weights_from_inverse(matrix: np.ndarray) -> None:
-    """From P's lower triangle, in place, in blocks that stay in cache."""
+    """Turn the lower triangle of the inverse P into weights -P[i, j] / P[j, j], in place, in cache-sized blocks."""
     size, scale = len(matrix), np.float32(-1) / np.diag(matrix)
     for top in range(0, size, 64):
         for left in range(0, top + 1, 64):

@@ -1,4 +1,4 @@
-"""One ridge regression for each row of a sparse matrix: the step that factor models fit by, and fold users in by.
+"""One ridge regression for each row of a sparse matrix: how factor models are fitted, and users folded in.
 
 Row r solves (diag(prior + extra[r]) + sum_j w_j x_j x_j') u = sum_j b_j x_j over its entries j.
 """
@@ -15,7 +15,7 @@ from recsys_spark.core.jit import kernel
 from recsys_spark.core.threads import over_rows
 
 FAST = {"reassoc", "contract", "arcp"}
-EXACT_STEPS = 12  # from a cold start; the residual is then below what changes a list
+EXACT_STEPS = 12  # from a cold start; the residual is then too small to change a list
 
 
 def solve(
@@ -30,9 +30,9 @@ def solve(
     spread: np.ndarray | None = None,
     reach: float = 1.0,
 ) -> np.ndarray:
-    """Improve `out` by steps of conjugate gradients, and move `reach` times as far as they did.
+    """Improve `out` by conjugate-gradient steps, then scale the change by `reach` (over-relaxation).
 
-    `spread`, a typical x squared, shapes the preconditioner.
+    `spread`, the mean square of each column of x, sets the diagonal preconditioner.
     """
     spread = spread_of(x, rows[1]) if spread is None else spread
     floats = (np.ascontiguousarray(each, np.float32) for each in (w, b, x, prior, extra, spread))
@@ -56,7 +56,7 @@ def _prefetch(context: Any, array: Any, offset: Any) -> Any:
         address = builder.gep(data, [args[1]])
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(prefetch, [address, *map(ir.IntType(32), (0, 3, 1))])  # to read, to keep, data
+        builder.call(prefetch, [address, *map(ir.IntType(32), (0, 3, 1))])  # read, high locality, data cache
 
     return types.void(array, types.int64), generate
 
@@ -144,7 +144,7 @@ def solve_non_negative(
     rows: tuple[np.ndarray, np.ndarray], b: np.ndarray, x: np.ndarray, centre: np.ndarray, extra: np.ndarray,
     out: np.ndarray, passes: int,
 ) -> np.ndarray:  # fmt: skip
-    """The same with w = 1, u >= 0 and the penalty pulling towards `centre`, by coordinate descent."""
+    """Like `solve`, with w = 1, u >= 0 and the penalty pulling towards `centre`, by coordinate descent."""
     floats = (np.ascontiguousarray(each, np.float32) for each in (b, x, centre, extra))
     over_rows(_coordinate_descent, rows[0], rows[1], *floats, out, passes)
     return out
@@ -243,7 +243,7 @@ def draw_implicit(
     indptr: np.ndarray, rows: np.ndarray, norms: np.ndarray, residuals: np.ndarray, precision: np.ndarray,
     prior: np.ndarray, noise: np.ndarray, implicit: np.ndarray,
 ) -> None:  # fmt: skip
-    """Draw each implicit vector in turn, keeping the residuals of the rows that it pulls on up to date."""
+    """Draw each implicit vector in turn, keeping the residuals of the rows that it affects up to date."""
     width = implicit.shape[1]
     change = np.empty(width, np.float32)
     for column in range(len(implicit)):

@@ -7,7 +7,10 @@ from recsys_spark.core.jit import kernel
 
 @kernel()
 def keep_largest(dense: np.ndarray, targets: np.ndarray) -> None:
-    """The columns of each row's largest magnitudes. A float's bits sort as it does, so two histograms find the cut."""
+    """Fill `targets` with the columns of each row's largest magnitudes.
+
+    Non-negative floats sort like their bit patterns, so two histograms over the bits find the threshold.
+    """
     kept = targets.shape[1]
     counts = np.empty(4096, np.int32)
     for row in range(len(dense)):
@@ -53,22 +56,22 @@ def largest_weight_terms(
     wanted: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     out = np.full(wanted.shape, -1, np.int64)
-    best, asked = np.zeros(wanted.shape, np.float32), np.full(len(targets), -1, np.int32)
+    best, slot_of = np.zeros(wanted.shape, np.float32), np.full(len(targets), -1, np.int32)
     for user in range(len(wanted)):
         if wanted[user].max() < 0:
             continue
-        for place, target in enumerate(wanted[user]):
+        for slot, target in enumerate(wanted[user]):
             if target >= 0:
-                asked[target] = place
+                slot_of[target] = slot
         for at in range(indptr[user], indptr[user + 1]):
             if sources[at] >= 0 and strength[at] > 1e-4:
                 to, by = targets[sources[at]], weights[sources[at]]
                 for k in range(len(to)):
-                    place = asked[to[k]]
-                    if place >= 0 and strength[at] * by[k] > best[user, place]:
-                        best[user, place], out[user, place] = strength[at] * by[k], at
+                    slot = slot_of[to[k]]
+                    if slot >= 0 and strength[at] * by[k] > best[user, slot]:
+                        best[user, slot], out[user, slot] = strength[at] * by[k], at
         for target in wanted[user]:
-            asked[target] = -1
+            slot_of[target] = -1
     return out
 
 
@@ -87,11 +90,11 @@ def largest_vector_terms(
         best[:] = 0
         for at in range(indptr[user], indptr[user + 1]):
             seen = np.uint32(history[at])
-            for place in range(items.shape[1]):
-                if items[user, place] >= 0:
-                    item, term = np.uint32(items[user, place]), np.float32(0)
+            for slot in range(items.shape[1]):
+                if items[user, slot] >= 0:
+                    item, term = np.uint32(items[user, slot]), np.float32(0)
                     for k in range(basis.shape[1]):
                         term += basis[seen, k] * vectors[item, k]
-                    if term * shares[at] > best[place]:
-                        best[place], out[user, place] = term * shares[at], seen
+                    if term * shares[at] > best[slot]:
+                        best[slot], out[user, slot] = term * shares[at], seen
     return out

@@ -1,4 +1,4 @@
-"""Exact top-N. Every kernel here fills lists through `_offer`, which has the last word on masking and ties.
+"""Exact top-N. Every kernel here fills lists through `_offer`, which alone decides masking and ties.
 
 A list is kept sorted, the worst entry first. An insertion shifts it with vector instructions, which beats a heap's
 mispredicted branches. Of equal scores the lower item index wins.
@@ -19,10 +19,10 @@ Ranked = tuple[np.ndarray, np.ndarray]
 
 
 class Masks(Protocol):
-    """What a batch of users may be given."""
+    """Which items may be recommended to a batch of users."""
 
     allowed: np.ndarray  # bool [items]
-    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items rising within a user
+    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items ascending within a user
 
     def __len__(self) -> int: ...
 
@@ -32,42 +32,42 @@ ITEM_TILE = 512
 
 
 # Helpers that allocate nothing are compiled without reference counting, which would cost more than their work.
-_lean = kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+_inlined = kernel(_nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
 _EMPTY = np.int64(-(2**63))
 _LOW = 0xFFFFFFFF
-_RUN = 128  # a long list is shifted in runs, and those that would not change are passed over
+_RUN = 128  # a long list is shifted in runs, skipping those that would not change
 
 
-@_lean
+@_inlined
 def _key(score: float, item: int) -> np.int64:
     """A score and an item as one integer, which is larger for the better entry."""
     bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # adding 0 turns -0 into 0
     return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | (_LOW - item)
 
 
-@_lean
+@_inlined
 def _score_of(key: int) -> np.float32:
     bits = key >> 32
     return np.float32(-np.inf) if key == _EMPTY else np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)).view(np.float32)
 
 
-@_lean
-def _holds(rising: np.ndarray, low: int, high: int, item: int) -> bool:
-    """The last steps of a binary search are mispredicted branches, so a short stretch is compared all at once."""
+@_inlined
+def _contains(ascending: np.ndarray, low: int, high: int, item: int) -> bool:
+    """Whether `item` is in a sorted range. A short range is scanned, as bisection would mispredict its branches."""
     while high - low > 128:
         middle = (low + high) >> 1
-        low, high = (middle, high) if rising[middle] <= item else (low, middle)
+        low, high = (middle, high) if ascending[middle] <= item else (low, middle)
     hits = np.int32(0)
     for at in range(np.uint64(low), np.uint64(high)):
-        hits = np.int32(hits + np.int32(rising[at] == np.int32(item)))
+        hits = np.int32(hits + np.int32(ascending[at] == np.int32(item)))
     return bool(hits > 0)
 
 
-@_lean
+@_inlined
 def _offer(lists: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
     """Put an item in a user's list if it is good enough and not barred. Returns the score to beat from now on."""
     kept, key = lists[user], _key(score, item)
-    if key > kept[0] and not _holds(barred, indptr[user], indptr[user + 1], item):
+    if key > kept[0] and not _contains(barred, indptr[user], indptr[user + 1], item):
         for low in range(0, len(kept) - 1, _RUN):
             run = kept[low : low + _RUN + 1]
             if run[0] < key and run[-1] != _EMPTY:
@@ -95,7 +95,7 @@ def _ranked(fill: Callable[..., None], batch: Masks, n: int, *args: object) -> R
 
 @dataclass(frozen=True)
 class ByNorm:
-    """Candidate items in falling order of norm, which is what lets a user stop early."""
+    """Candidate items in descending order of norm, so that the search for a user can stop early."""
 
     items: np.ndarray
     vectors: np.ndarray
@@ -113,13 +113,13 @@ class ByNorm:
 
 
 def of_vectors(batch: Masks, users: np.ndarray, index: ByNorm, n: int) -> Ranked:
-    """By dot product. A user whose vector holds NaN gets nothing."""
+    """Top-N by dot product. A user whose vector holds NaN gets an empty list."""
     norms = np.linalg.norm(users, axis=1)
     return _ranked(_tiles, batch, n, users, norms, index.items, index.vectors, index.norms, index.places)
 
 
 def of_scores(batch: Masks, candidates: np.ndarray, values: np.ndarray, n: int) -> Ranked:
-    """From [users, width] scores; `candidates` is [width] or [users, width] items. NaN and -1 are passed over."""
+    """Top-N of [users, width] scores; `candidates` is [width] or [users, width] items. NaN and -1 are skipped."""
     return _ranked(
         _scan,
         batch,
@@ -141,7 +141,7 @@ def above_zero(ranked: Ranked) -> Ranked:
     return np.where(scores > 0, items, -1), np.where(scores > 0, scores, np.float32(-np.inf))
 
 
-@_lean
+@_inlined
 def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> np.float32:
     total = np.float32(0)
     for k in range(left.shape[1]):
@@ -157,8 +157,8 @@ def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: n
     return out
 
 
-@_lean
-def _passing(values: np.ndarray, start: int, floor: float) -> np.uint32:
+@_inlined
+def _bits_at_least(values: np.ndarray, start: int, floor: float) -> np.uint32:
     """A bit for each of the 32 values from `start` that is at least `floor`. It compiles to vector instructions."""
     bits = np.uint32(0)
     for at in range(np.uint32(32)):
@@ -166,50 +166,50 @@ def _passing(values: np.ndarray, start: int, floor: float) -> np.uint32:
     return bits
 
 
-@_lean
-def _reaching(values: np.ndarray, floor: float) -> np.int32:
+@_inlined
+def _count_at_least(values: np.ndarray, floor: float) -> np.int32:
     hits = np.int32(0)
     for at in range(len(values)):
         hits = np.int32(hits + np.int32(values[at] >= floor))
     return hits
 
 
-@_lean
-def _level(values: np.ndarray, wanted: int, most: float) -> np.float32:
-    """A score that about `wanted` of the values reach, none being larger than `most` in size."""
+@_inlined
+def _threshold(values: np.ndarray, wanted: int, most: float) -> np.float32:
+    """A threshold that about `wanted` of the values reach. `most` bounds their magnitude."""
     level, step = np.float32(0), np.float32(most)
     for _ in range(10):
         step *= np.float32(0.5)
-        level += step if _reaching(values, level) > wanted else -step
+        level += step if _count_at_least(values, level) > wanted else -step
     return level
 
 
-@_lean
-def _blank(values: np.ndarray, barred: np.ndarray, places: np.ndarray) -> None:
-    """The first tile holds many of a user's own items, and blanking them is cheaper than offering them."""
+@_inlined
+def _mask_barred(values: np.ndarray, barred: np.ndarray, places: np.ndarray) -> None:
+    """Set barred items to NaN. The first tile holds many of them, and this is cheaper than rejecting each later."""
     for item in barred:
         if 0 <= item < len(places) and places[item] >= 0:
             values[places[item]] = np.nan
 
 
-@_lean
-def _sieve(
+@_inlined
+def _filter_and_rescore(
     lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
     rounding: float, block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, places: np.ndarray,
     floors: np.ndarray,
 ) -> None:  # fmt: skip
-    """BLAS only sieves. Its last bits depend on the tile's shape, so what passes is scored again."""
+    """BLAS scores only filter candidates. Their last bits depend on the tile's shape, so survivors are rescored."""
     n = lists.shape[1]
     for row in range(len(block)):
         user, values, slack = live[row], block[row], rounding * most[row]
         bar = np.float32(-np.inf)
         if start == 0:  # an empty list takes the tile's best first, so that few entries go in only to be pushed out
-            _blank(values, barred[indptr[user] : indptr[user + 1]], places)
-            bar = _level(values, n + n // 4 + 4, most[row])
+            _mask_barred(values, barred[indptr[user] : indptr[user + 1]], places)
+            bar = _threshold(values, n + n // 4 + 4, most[row])
         for _ in range(2 if start == 0 else 1):
             floor = max(bar, floors[user] - slack)
-            for group in range(0, ITEM_TILE if _reaching(values, floor) else 0, 32):
-                bits = _passing(values, group, floor)
+            for group in range(0, ITEM_TILE if _count_at_least(values, floor) else 0, 32):
+                bits = _bits_at_least(values, group, floor)
                 while bits:
                     at = group + np.int64(trailing_zeros(bits))
                     bits &= bits - 1
@@ -249,10 +249,12 @@ def _tiles(
                 break
             np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
             scores = block[:n_live]
-            _sieve(lists, indptr, barred, users, live, bounds, rounding, scores, start, ids, vectors, places, floors)
+            _filter_and_rescore(
+                lists, indptr, barred, users, live, bounds, rounding, scores, start, ids, vectors, places, floors
+            )
 
 
-@_lean
+@_inlined
 def _scan(
     lists: np.ndarray,
     indptr: np.ndarray,
@@ -265,7 +267,7 @@ def _scan(
         items, scores, floor = candidates[min(user, len(candidates) - 1)], values[user], np.float32(-3e38)
         for group in range(0, len(scores), 32):
             bits = (
-                _passing(scores, group, floor)
+                _bits_at_least(scores, group, floor)
                 if group + 32 <= len(scores)
                 else np.uint32(_LOW >> (group + 32 - len(scores)))
             )
@@ -276,17 +278,17 @@ def _scan(
                     floor = max(floor, _offer(lists, user, items[at], scores[at], indptr, barred))
 
 
-@_lean
+@_inlined
 def _walk(lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray) -> None:
     for user in range(len(lists)):
-        for place in range(len(order)):
-            if _offer(lists, user, order[place], np.float32(-place), indptr, barred) > -np.inf:
+        for rank in range(len(order)):
+            if _offer(lists, user, order[rank], np.float32(-rank), indptr, barred) > -np.inf:
                 break
 
 
 @kernel()
 def ranks_among(best: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """How many of a user's `best` scores, which fall, beat each value. All do, if it is NaN."""
+    """For each value, how many of its user's `best` scores (descending) beat it. All of them beat NaN."""
     out = np.empty(len(rows), np.float32)
     for at, row in enumerate(rows):
         low, high = 0, best.shape[1]

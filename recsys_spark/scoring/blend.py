@@ -48,15 +48,15 @@ class Interleave(Scorer, kind="interleave"):
     implicit_share: float
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        lead = round(self.implicit_share * n)
+        head = round(self.implicit_share * n)
         first, second = self.implicit.top(batch, n)[0], self.explicit.top(batch, n)[0]
-        merged = np.c_[first[:, :lead], second, first[:, lead:]]
+        merged = np.c_[first[:, :head], second, first[:, head:]]
         order = np.argsort(merged, axis=1, kind="stable")
         by_item = np.take_along_axis(merged, order, axis=1)
-        by_item[:, 1:][by_item[:, 1:] == by_item[:, :-1]] = -1  # all but an item's first place
+        by_item[:, 1:][by_item[:, 1:] == by_item[:, :-1]] = -1  # keep only an item's first occurrence
         np.put_along_axis(merged, order, by_item, axis=1)
         scores = 1 / np.maximum(np.cumsum(merged >= 0, axis=1), 1).astype(np.float32)
         return topn.of_scores(batch, merged, scores, n)
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return self.implicit.score(batch, rows, items)  # a pair has no place of its own in an interleave
+        return self.implicit.score(batch, rows, items)  # interleaving defines no score for a single pair

@@ -1,4 +1,4 @@
-"""Items as their genres and year, for those that nobody has rated."""
+"""Item vectors from genres and year, for items that nobody has rated."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from recsys_spark.scoring.weighting import Weighting
 
 def by_content(content: ItemContent, scale: Scale) -> MeanOfItems:
     flags = content.genre_flags()
-    genres = unit_rows(flags * np.log1p(len(flags) / np.maximum(flags.sum(axis=0), 1)))  # a rare genre says more
-    angle = content.year * (np.pi / 120)  # years a lifetime apart are at right angles
+    genres = unit_rows(flags * np.log1p(len(flags) / np.maximum(flags.sum(axis=0), 1)))  # rare genres weigh more
+    angle = content.year * (np.pi / 120)  # years 60 apart are orthogonal
     vectors = unit_rows(np.c_[genres, 0.5 * np.nan_to_num(np.c_[np.cos(angle), np.sin(angle)])])
     return MeanOfItems(vectors, vectors.any(axis=1), Weighting(scale, disliked=0.1))

@@ -50,7 +50,7 @@ class ScoringEngine:
         return cls(ListBuilder(scorers, list_rules, fallback), allowed, rules.repeats, dataset.scale, widths)
 
     def batch(self, rows: pa.RecordBatch | pa.Table) -> Batch:
-        """From users' rows, with their learned vectors and any exclusions."""
+        """A batch from rows of the users' table, with their learned vectors and any exclusions."""
         users = Interactions.from_arrow(rows)
         learned = {key: user_vectors(rows[learned_column(key)], width) for key, width in self.widths.items()}
         return Batch(users, self.allowed, barred(users, rows, self.repeats), learned)
@@ -66,7 +66,7 @@ class ScoringEngine:
 
 
 def barred(users: Interactions, rows: pa.RecordBatch | pa.Table, repeats: bool) -> tuple[np.ndarray, np.ndarray]:
-    """What each user may not be given: what they have seen, and their exclusions."""
+    """The items barred for each user, in CSR form: those already seen (unless `repeats`), and their exclusions."""
     seen = users.where(np.zeros(len(users.items), bool)) if repeats else users
     if EXCLUDED not in rows.schema.names:
         return seen.indptr, seen.items

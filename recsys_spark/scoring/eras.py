@@ -1,4 +1,4 @@
-"""A part of the rankers that format 1 stored. Training no longer makes one: under `next` it read later events."""
+"""A scorer kept only to load format 1 rankers. Training does not use it, as it leaks later events under `next`."""
 
 from dataclasses import dataclass
 
@@ -12,10 +12,10 @@ ERAS = 64
 
 @dataclass(eq=False)
 class Eras(Vectors, kind="eras"):
-    """Time is cut into eras of equally many rows. An item's vector is its share of each, and a user's is a mix."""
+    """Time is cut into eras of equally many events. An item's vector is its share of each, and a user's is a mix."""
 
     edges: np.ndarray  # [ERAS + 1] times
-    mix: str  # "last": at the last row; "ahead": the next rows, at the user's pace; "rest": from then on; "whole"
+    mix: str  # "last": at the last event; "ahead": the next events, at the user's pace; "rest": from then on; "whole"
     because = Scorer.because
 
     def encode(self, batch: Batch) -> Encoded:

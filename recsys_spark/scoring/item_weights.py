@@ -23,17 +23,17 @@ def _items_at(position: np.ndarray, size: int) -> np.ndarray:
 
 @dataclass(eq=False)
 class ItemWeights(Scorer, kind="item_weights", stored_as={"position": "place"}):
-    """Covers the `head` of the catalogue. Each head item keeps its strongest weights, to as many others."""
+    """Covers only the head: the most rated items. Each keeps the same number of its strongest weights to others."""
 
     position: np.ndarray  # int32 [items]: one more than the item's position in the head; 0 outside it
-    targets: np.ndarray  # uint16 [head, kept]: positions in the head, rising
+    targets: np.ndarray  # uint16 [head, kept]: positions in the head, ascending
     weights: np.ndarray  # float32 [head, kept]
     weighting: Weighting
     per_item: ClassVar[tuple[str, ...]] = ("position",)
 
     @classmethod
     def strongest(cls, dense: np.ndarray, head: np.ndarray, n_items: int, kept: int, weighting: Weighting) -> Self:
-        """From [head, head] weights, the item of the history by row."""
+        """Keep the `kept` largest magnitudes in each row of [head, head] weights. A row is an item of the history."""
         kept = min(kept, len(head))
         targets = np.empty((len(head), kept), np.uint16)
 

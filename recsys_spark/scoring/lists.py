@@ -17,11 +17,11 @@ BATCH_USERS = 512
 
 @dataclass(frozen=True)
 class Lists:
-    """[users, n] arrays. An empty place holds item -1."""
+    """[users, n] arrays. An empty slot holds item -1."""
 
     items: np.ndarray
     scores: np.ndarray
-    sources: np.ndarray  # positions in `Lister.sources`
+    sources: np.ndarray  # positions in `ListBuilder.sources`
     because: np.ndarray
 
 
@@ -39,7 +39,7 @@ class ListRules:
 
 @dataclass(frozen=True)
 class ListBuilder:
-    scorers: dict[str, Scorer]  # the best first; `LAST_RESORT` is among them
+    scorers: dict[str, Scorer]  # the best first; `POPULARITY` is among them
     rules: ListRules | None = None
     fallback: str = POPULARITY  # the non-personal list for a user whom no personal model can serve
 
@@ -48,9 +48,9 @@ class ListBuilder:
         return [*self.scorers, NEW_ITEM]
 
     def chain(self, model: str) -> list[str]:
-        """A user whom a model cannot serve goes to the best model that can, and at last to popularity."""
-        passed_over = {model, POPULARITY, *(name for name in NON_PERSONAL if name != self.fallback)}
-        others = [name for name in self.scorers if name not in passed_over]
+        """The fallback order for users whom `model` cannot serve: the other models, best first, then popularity."""
+        skipped = {model, POPULARITY, *(name for name in NON_PERSONAL if name != self.fallback)}
+        others = [name for name in self.scorers if name not in skipped]
         return [model] if model == POPULARITY else [model, *others, POPULARITY]
 
     def lists(self, model: str, batch: Batch, n: int, explain: bool = False) -> Lists:
@@ -86,18 +86,18 @@ class ListBuilder:
             if explain:
                 reasons = scorer.because(batch, np.where(added, out.items[rows], -1))
                 out.because[rows] = np.where(added, reasons, out.because[rows])
-            # A rule may have turned away so many that the pool ran dry: look deeper for those users.
+            # The rules may have rejected so many candidates that a list is short: fetch more for those users.
             again = np.flatnonzero((out.items[rows, upto - 1] < 0) & (pool[:, -1] >= 0) & (depth < len(batch.allowed)))
             rows, batch, depth = rows[again], batch.take(again), 8 * depth
 
     def predict(self, model: str, batch: Batch, rows: np.ndarray, items: np.ndarray, scale: Scale) -> np.ndarray:
-        """Ratings for pairs, within the scale. What a model cannot predict, the next that predicts ratings does."""
+        """Ratings for pairs, clipped to the scale. Pairs that a model cannot predict go to the next rating model."""
         out = np.full(len(rows), np.nan, np.float32)
         for name in self.chain(model):
             missing = np.isnan(out)
             if self.scorers[name].predicts_ratings and missing.any():
                 out[missing] = self.scorers[name].score(batch, rows[missing], items[missing])
-                if name == POPULARITY != model:  # an item's average, moved by how this user tends to rate
+                if name == POPULARITY != model:  # the item's average plus the user's bias
                     users = batch.users
                     excess = users.values - self.scorers[name].score(batch, users.row_indices(), users.items)
                     out[missing] += (users.sums(excess) / (users.counts + 3))[rows[missing]]

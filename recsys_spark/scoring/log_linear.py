@@ -12,7 +12,7 @@ MISSING = np.float32(-1e6)  # a feature with no value; trees see it as the lowes
 
 @dataclass(frozen=True)
 class LogLinear(Stored, kind="log_linear"):
-    """All arrays are float32. A feature is held within the range that it had in training."""
+    """All arrays are float32. A feature is clipped to the range that it had in training."""
 
     low: np.ndarray  # [features]
     high: np.ndarray
@@ -20,7 +20,7 @@ class LogLinear(Stored, kind="log_linear"):
     weights: np.ndarray  # [terms]
 
     def terms(self, columns: np.ndarray) -> Iterator[np.ndarray]:
-        """From [features, pairs]: the logarithm of each feature's size, and that with its sign if it has one."""
+        """From [features, pairs]: the log of each feature's magnitude, plus a signed copy if it can be negative."""
         for column, low, high, unit in zip(columns, self.low, self.high, self.unit, strict=True):
             values = np.where(column == MISSING, np.float32(0), column).clip(low, high)
             size = np.log(1 + np.abs(values) / unit)

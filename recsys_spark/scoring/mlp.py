@@ -14,15 +14,15 @@ from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of, spread
 from recsys_spark.scoring.vectors import Vectors
 
-BLOCK = 384  # pairs a matrix product
-SPARE = 3  # items past the nth that BLAS's sieve lets through
+BLOCK = 384  # pairs per matrix product
+SPARE = 3  # extra items beyond n that the BLAS pass keeps for exact rescoring
 ANCHORS = 32
 SKETCH_ITEMS = 100_000  # a shortlist is drawn from the allowed items that can score highest: a sketch prunes badly
 
 
 @dataclass(frozen=True)
 class UserSide:
-    """What a fit learned of each user. It is saved as a table, and rides with the user's row."""
+    """What a fit learned of each user. It is saved as a table, and joined to the user's row for scoring."""
 
     user_idx: np.ndarray  # rising
     vectors: np.ndarray
@@ -41,14 +41,14 @@ class Mlp(Vectors, kind="mlp", stored_as={"sigmoid": "squashed"}):
     The output also has (u * v) @ skip. `vectors` are the items' embeddings.
     """
 
-    key: str  # the name under which the user side rides
+    key: str  # names this network's user vectors in `Batch.learned`
     from_user: np.ndarray | None
     item_term: np.ndarray  # [items, first layer]: v @ from_item + bias
     from_product: np.ndarray | None
     skip: np.ndarray | None
     layers: list[np.ndarray]  # weights and biases in turn, after the first layer
     scale: Scale | None  # with a scale the output is a rating; without, a logit
-    sigmoid: bool  # by a sigmoid
+    sigmoid: bool  # whether a rating's output passes through a sigmoid
     shortlist: int = 0  # 0: every item is scored
     anchors: list[np.ndarray] | None = None  # their embeddings and terms, then a layer from their scores to `sketch`
     sketch: np.ndarray | None = None
@@ -64,7 +64,7 @@ class Mlp(Vectors, kind="mlp", stored_as={"sigmoid": "squashed"}):
         return self.scale is not None
 
     def flops(self) -> int:
-        """For one pair."""
+        """Floating-point operations to score one pair."""
         return 2 * sum(each.size for each in [*self.layers, self.from_product, self.item_term[0]] if each is not None)
 
     def _users(self, batch: Batch) -> np.ndarray:
@@ -82,7 +82,7 @@ class Mlp(Vectors, kind="mlp", stored_as={"sigmoid": "squashed"}):
     ) -> np.ndarray:
         """The output before any sigmoid, for pairs. `side` stands in for the items' embeddings and terms.
 
-        BLAS is quicker, but its last bits depend on where a pair stands in the block, so it serves only to sieve.
+        BLAS is faster, but its last bits depend on a pair's position in the block, so it only filters candidates.
         """
         times: Any = np.matmul if blas else matmul
         vectors, item_term = side or (self.vectors, self.item_term)
@@ -163,7 +163,7 @@ class Mlp(Vectors, kind="mlp", stored_as={"sigmoid": "squashed"}):
         """Approximate the network by a dot product, to shortlist with (a CUR decomposition).
 
         Some sample users are scored on every item. A few anchor items are chosen whose scores explain the rest, and
-        each item is regressed on them. Any user's scores on the anchors then give a guess at all of their scores.
+        each item is regressed on them. Any user's scores on the anchors then give an estimate of all of their scores.
         """
         items = np.flatnonzero(self.known).astype(np.int32)
         grid = self._grid(sample, items, blas=True)
@@ -174,7 +174,7 @@ class Mlp(Vectors, kind="mlp", stored_as={"sigmoid": "squashed"}):
         left, sizes, right = np.linalg.svd(grid[:, chosen] - means[chosen], full_matrices=False)
         kept = sizes > 1e-4 * sizes[0]
         factors = (grid - means).T @ left[:, kept]  # a user's own factors are (scores - means) @ right.T / sizes
-        # Any scaling of a column gives the same guess. This one makes an item's norm grow with its mean score,
+        # Any scaling of a column gives the same estimate. This one makes an item's norm grow with its mean score,
         # so that the top-N kernel meets good items first and stops early.
         balance = np.sqrt(factors.std(axis=0) * np.sqrt(len(sample)) + 1e-12)
         lifted, constant = means - means.min(), np.sqrt(np.ptp(means) + 1e-12)

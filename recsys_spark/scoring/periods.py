@@ -11,7 +11,7 @@ from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.vectors import Encoded, Vectors
 
 PERIODS = 64
-MAX_ITEMS = 20_000  # retrieved from: those with the largest share of some period. A flat tail could not be pruned.
+MAX_ITEMS = 20_000  # candidates: the items with the largest share of any period. Top-N cannot prune a flat tail.
 
 
 @dataclass(eq=False)

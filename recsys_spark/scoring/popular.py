@@ -1,4 +1,4 @@
-"""Scorers with one score an item, the same for everyone. They are recomputed from tonight's counts."""
+"""Scorers with one score per item, the same for everyone. They are recomputed from the current counts."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,7 +20,7 @@ class ItemScores(Scorer, kind="item_scores"):
     per_item: ClassVar[tuple[str, ...]] = ("scores",)
 
     def from_counts(self, items: ItemStats) -> np.ndarray | None:
-        """Tonight's scores, if they follow from the counts alone."""
+        """The scores for the current data, or None if they do not follow from the counts alone."""
         return None
 
     def counted(self, items: ItemStats) -> Self:

@@ -46,7 +46,7 @@ class Reranker(Scorer, kind="reranker"):
         return batch.once(self.items, f"lists {depth}", retrieve)
 
     def candidates(self, batch: Batch, n: int = 0) -> np.ndarray:
-        """[users, width], with -1 in empty places."""
+        """[users, width], with -1 in empty slots."""
         merged = np.sort(np.hstack([items for items, _ in self._lists(batch, max(self.depth, n)).values()]), axis=1)
         merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = -1
         merged[batch.users.counts == 0] = -1
@@ -73,7 +73,7 @@ class Reranker(Scorer, kind="reranker"):
         return columns
 
     def _terms(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A first score, and the trees' correction to it."""
+        """The base score, and the trees' correction to it."""
         columns = self.features(batch, rows, items)
         if self.linear is None or self.trees is None:  # there was too little to learn from
             return columns[self.feature_names.index(FUSION)], np.zeros(len(rows), np.float32)
@@ -90,7 +90,7 @@ class Reranker(Scorer, kind="reranker"):
         return topn.of_scores(batch, items, spread(items, first + np.float32(self.trust) * correction), n)
 
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
-        """Trees have no sum over the history, so the reason is that of the retriever that ranks the item highest."""
+        """Tree scores do not decompose over the history, so the retriever that ranks an item highest explains it."""
         explaining = {name: each for name, each in self.retrievers.items() if type(each).because is not Scorer.because}
         (rows, listed), lists, out = pairs_of(items), self._lists(batch, self.depth), np.full(items.shape, -1, np.int32)
         ranks = [

@@ -1,4 +1,4 @@
-"""A scorer is what fitting gives: plain arrays, and NumPy to score with them."""
+"""A scorer is a fitted model: plain arrays, and the NumPy code that scores with them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
@@ -14,11 +14,11 @@ from recsys_spark.kernels.topn import Ranked
 
 @dataclass(eq=False)
 class Batch:
-    """Some users to score, and what they may be given."""
+    """Some users to score, and the items that may be recommended to them."""
 
     users: Interactions
     allowed: np.ndarray  # bool [items]
-    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items rising within a user
+    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items ascending within a user
     learned: dict[str, np.ndarray] = field(default_factory=dict)  # by network: [users, width], NaN if not trained on
     _memo: dict[tuple[int, str], tuple[object, Any]] = field(default_factory=dict)
 
@@ -37,7 +37,7 @@ class Batch:
         return Batch(self.users.take(rows), self.allowed, (indptr, self.barred[1][entries]), learned)
 
     def once(self, owner: object, what: str, compute: Callable[[], Any]) -> Any:
-        """Work that several steps, or several models, need of the same users."""
+        """Cache `compute()` on this batch, for work that several steps or models share."""
         if (id(owner), what) not in self._memo:
             self._memo[id(owner), what] = owner, compute()  # holding the owner keeps its id from being reused
         return self._memo[id(owner), what][1]
@@ -63,7 +63,7 @@ class Scorer(Stored):
         return np.full(items.shape, -1, np.int32)
 
     def refreshed(self, items: ItemStats, was: np.ndarray, refresh: "Refresh") -> Self:
-        """This scorer for tonight's items: item i was item `was[i]` in training, or is new if that is -1."""
+        """This scorer reindexed to the current items: item i was item `was[i]` in training, or is new if that is -1."""
         changes: dict[str, Any] = {name: moved(getattr(self, name), was) for name in self.per_item}
         for name, value in self._parts().items():
             if isinstance(value, dict):
@@ -93,7 +93,7 @@ def scoring_new_items(scorers: dict[str, Scorer]) -> list[str]:
 
 
 class Refresh:
-    """Brings scorers to tonight's items. A part that several scorers share is refreshed once, and stays shared."""
+    """Reindexes scorers to the current items. A part that several scorers share is refreshed once, and stays shared."""
 
     def __init__(self, items: ItemStats, was: np.ndarray | None = None) -> None:
         self.items, self.was = items, np.arange(len(items)) if was is None else was
@@ -106,7 +106,7 @@ class Refresh:
 
 
 def moved(array: np.ndarray, was: np.ndarray) -> np.ndarray:
-    """Rows in tonight's order; a new item's row is zero."""
+    """Rows in the current item order; a new item's row is zero."""
     if len(was) == len(array) and (was == np.arange(len(was))).all():
         return array
     out = array[was]
@@ -115,12 +115,12 @@ def moved(array: np.ndarray, was: np.ndarray) -> np.ndarray:
 
 
 def pairs_of(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The filled places of [users, n] lists, as rows and items."""
+    """The filled slots of [users, n] lists, as rows and items."""
     return np.nonzero(items >= 0)[0], items[items >= 0]
 
 
 def spread(items: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The inverse of `pairs_of`: one value a pair, laid out like the lists, NaN in empty places."""
+    """The inverse of `pairs_of`: one value per pair, laid out like the lists, NaN in empty slots."""
     out = np.full(items.shape, np.nan, np.float32)
     out[items >= 0] = values
     return out

@@ -15,7 +15,7 @@ from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import FORMAT_VERSION
 
 
-def save(scorers: dict[str, Scorer], place: Location) -> None:
+def save(scorers: dict[str, Scorer], folder: Location) -> None:
     """What several scorers share is saved once, and is shared again when loaded."""
     arrays: dict[str, Any] = {}
     objects: list[dict[str, Any]] = []
@@ -39,16 +39,16 @@ def save(scorers: dict[str, Scorer], place: Location) -> None:
         return seen[id(value)]
 
     named = {name: encode(scorer) for name, scorer in scorers.items()}
-    with (place / "arrays.npz").replacing() as draft:
+    with (folder / "arrays.npz").replacing() as draft:
         np.savez(draft, **arrays)
-    (place / "scorers.json").write_json({"format_version": FORMAT_VERSION, "scorers": named, "objects": objects})
+    (folder / "scorers.json").write_json({"format_version": FORMAT_VERSION, "scorers": named, "objects": objects})
 
 
-def load(place: Location) -> dict[str, Scorer]:
-    structure = (place / "scorers.json").read_json()
+def load(folder: Location) -> dict[str, Scorer]:
+    structure = (folder / "scorers.json").read_json()
     if "format_version" not in structure:
         structure = format_1.scorers(structure)
-    with (place / "arrays.npz").fetched() as path, np.load(path, allow_pickle=False) as file:
+    with (folder / "arrays.npz").fetched() as path, np.load(path, allow_pickle=False) as file:
         tables: dict[str, Any] = {"array": dict(file), "object": []}
 
     def decode(value: Any) -> Any:
@@ -61,7 +61,7 @@ def load(place: Location) -> dict[str, Scorer]:
 
     for each in structure["objects"]:  # an object comes after those that it holds
         if each["kind"] not in STORED_KINDS:
-            raise InputError(f"{place} holds a scorer of the kind {each['kind']}: name its file in `plugins`")
+            raise InputError(f"{folder} holds a scorer of the kind {each['kind']}: name its file in `plugins`")
         kind = STORED_KINDS[each["kind"]]
         names = kind.stored_fields()
         tables["object"].append(kind(**{names[key]: decode(value) for key, value in each["fields"].items()}))

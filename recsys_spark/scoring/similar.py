@@ -35,13 +35,17 @@ class Neighbours:
         limit: int,
         model: str | None = None,
     ) -> "Neighbours":
-        """By `model` or the most suitable one with item vectors; and unrated items by content."""
-        able = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Vectors)}
-        if model and model not in able:
-            raise InputError(f"{model} has no item vectors; these do: {', '.join(able) or 'none that was trained'}")
+        """Use the item vectors of `model`, or of the most suitable model. Unrated items are compared by content."""
+        with_vectors = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Vectors)}
+        if model and model not in with_vectors:
+            raise InputError(
+                f"{model} has no item vectors; these do: {', '.join(with_vectors) or 'none that was trained'}"
+            )
         content_models = scoring_new_items(scorers)
-        first = model or next((name for name in (*PREFERRED, *content_models, *able) if name in able), None)
-        chosen = {name: able[name] for name in (first, *content_models) if name in able}
+        first = model or next(
+            (name for name in (*PREFERRED, *content_models, *with_vectors) if name in with_vectors), None
+        )
+        chosen = {name: with_vectors[name] for name in (first, *content_models) if name in with_vectors}
         chosen["content"] = by_content(items.content, scale)
         by_count, spaces = np.argsort(-items.count, kind="stable"), []
         for scorer in chosen.values():

@@ -49,7 +49,7 @@ class Towers(Vectors, kind="towers"):
         )
 
     def with_profile(self, batch: Batch, tastes: dict[str, float]) -> Batch:
-        """A batch of one user, who gives these genres these ratings and is lukewarm about the others."""
+        """A batch of one user, who gives these genres these ratings, and a mid-scale rating to the others."""
         ratings = np.array([tastes.get(name, (self.scale.low + self.scale.high) / 2) for name in self.features.genres])
         ratings = np.append(ratings, (ratings.mean() + np.mean(list(tastes.values()))) / 2)
         totals = PROFILE_RATINGS * np.array([[ratings, np.ones_like(ratings)]])

@@ -1,4 +1,4 @@
-"""Scorers that are a dot product. They differ only in how a user's vector follows from tonight's history."""
+"""Scorers that are a dot product. They differ only in how a user's vector is computed from their current history."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -40,7 +40,7 @@ class Vectors(Scorer):
     def _encoded(self, batch: Batch) -> Encoded:
         return batch.once(self, "encoded", lambda: self.encode(batch))
 
-    def _known_rows(self, batch: Batch) -> Interactions:
+    def _known_events(self, batch: Batch) -> Interactions:
         return batch.users.where(self.known[batch.users.items])
 
     def _index(self, allowed: np.ndarray, vectors: np.ndarray, limit: int | None = None) -> topn.ByNorm:
@@ -71,7 +71,7 @@ class Vectors(Scorer):
         )
 
 
-def _served(vectors: np.ndarray, served: np.ndarray) -> np.ndarray:
+def _nan_unless(vectors: np.ndarray, served: np.ndarray) -> np.ndarray:
     return np.where(served[:, None], vectors, np.nan).astype(np.float32)
 
 
@@ -82,12 +82,12 @@ class MeanOfItems(Vectors, kind="mean_of_items"):
     weighting: Weighting
 
     def encode(self, batch: Batch) -> Encoded:
-        history = self._known_rows(batch)
+        history = self._known_events(batch)
         weights = self.weighting.of(history)
         totals = history.sums(weights)
         shares = (weights / np.maximum(totals, 1e-30)[history.row_indices()]).astype(np.float32)
         users = history.matrix(shares, len(self.vectors)) @ self.vectors
-        return Encoded(_served(users, totals > 0), np.zeros(len(users)), history, shares)
+        return Encoded(_nan_unless(users, totals > 0), np.zeros(len(users)), history, shares)
 
 
 @dataclass(eq=False)
@@ -98,26 +98,26 @@ class ImplicitFactors(Vectors, kind="implicit_factors"):
     spread: np.ndarray
     weighting: Weighting
     confidence: float
-    per_row: float = 0.0  # regularisation for each row of the user's, as Spark's ALS has it
+    per_row: float = 0.0  # regularisation per event of the user, as in Spark's ALS
 
     def encode(self, batch: Batch) -> Encoded:
-        history = self._known_rows(batch)
+        history = self._known_events(batch)
         strength = self.weighting.of(history)
         w, b = implicit_terms(strength, self.confidence)
         users = np.zeros((len(history), self.vectors.shape[1]), np.float32)
         rows, extra = (history.indptr, history.items), self.per_row * history.sums(strength > 0)
         least_squares.solve(rows, w, b, self.vectors, self.prior, extra, users, least_squares.EXACT_STEPS, self.spread)
-        # At the solution, prior * u is the sum of each row's residual times its item's vector.
+        # At the solution, prior * u is the sum of each event's residual times its item's vector.
         shares = b - w * topn.pair_dots(users, history.row_indices(), self.vectors, history.items)
         explained = history if not self.per_row else None
-        return Encoded(_served(users, history.sums(strength) > 0), np.zeros(len(users)), explained, shares)
+        return Encoded(_nan_unless(users, history.sums(strength) > 0), np.zeros(len(users)), explained, shares)
 
     def basis(self) -> np.ndarray:
         return self.vectors / self.prior
 
 
 def implicit_terms(strength: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-    """Hu, Koren and Volinsky's c - 1 and c * p. A row weaker than 1 is that share of a whole one."""
+    """Hu, Koren and Volinsky's c - 1 and c * p. An event of strength below 1 counts as that fraction of one."""
     w = np.float32(confidence) * strength
     return w, w + np.minimum(strength, np.float32(1))
 
@@ -138,14 +138,14 @@ class RatingVectors(Vectors):
         return self.vectors[:, :-1]
 
     def encode(self, batch: Batch) -> Encoded:
-        history = self._known_rows(batch)
+        history = self._known_events(batch)
         if "_x" not in self.__dict__:
             self.__dict__["_x"] = with_ones(self.vectors)
         x = self.__dict__["_x"]
         targets = ((history.values - self.mean) / self.deviation - self.vectors[history.items, -1]).astype(np.float32)
         users = self.fold_in(history, targets, x)
         shares = targets - topn.pair_dots(users, history.row_indices(), x, history.items)
-        vectors = _served(with_ones(users) * self.deviation, history.counts > 0)
+        vectors = _nan_unless(with_ones(users) * self.deviation, history.counts > 0)
         offsets = self.mean + self.deviation * users[:, -1]
         return Encoded(vectors, offsets, history if isinstance(self, BiasedFactors) else None, shares)
 
@@ -154,7 +154,7 @@ class RatingVectors(Vectors):
 
 
 def with_ones(vectors: np.ndarray) -> np.ndarray:
-    """The other side's view: a constant 1 in place of the bias."""
+    """A copy with 1 in the bias column, so that a dot product picks up the other side's bias."""
     out = vectors.copy()
     out[:, -1] = 1
     return out
@@ -192,9 +192,9 @@ def biased_step(
 
 @dataclass(eq=False)
 class PosteriorFactors(RatingVectors, kind="posterior_factors"):
-    """A user's posterior mean, under a prior that is centred by which items they rated."""
+    """A user's posterior mean, under a prior whose mean depends on which items they rated."""
 
-    variances: np.ndarray  # [items, width]: how unsure each item's factors are
+    variances: np.ndarray  # [items, width]: the posterior variance of each item's factors
     implicit: np.ndarray  # [items, width]
     centre: np.ndarray
     prior: np.ndarray
@@ -220,9 +220,9 @@ class NonNegativeFactors(Vectors, kind="non_negative_factors"):
     predicts_ratings: ClassVar[bool] = True
 
     def encode(self, batch: Batch) -> Encoded:
-        history = self._known_rows(batch)
+        history = self._known_events(batch)
         users = np.tile(self.centre, (len(history), 1))
         rows, targets = (history.indptr, history.items), (history.values - self.low) / self.span
         extra = np.full(len(history), self.regularization)
         least_squares.solve_non_negative(rows, targets, self.vectors, self.centre, extra, users, 50)
-        return Encoded(_served(users * self.span, history.counts > 0), np.full(len(users), self.low))
+        return Encoded(_nan_unless(users * self.span, history.counts > 0), np.full(len(users), self.low))

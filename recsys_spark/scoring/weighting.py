@@ -1,4 +1,4 @@
-"""How much each row of a history counts, for the models that see interest rather than stars."""
+"""The weight of each event in a history, for the implicit-feedback models."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from recsys_spark.core.stored import Stored
 class Weighting(Stored, kind="weighting"):
     scale: Scale
     disliked: float = 1.0  # the weight of a rating that is not liked
-    decay: float | None = None  # a row's weight falls by e for each so many later rows
+    decay: float | None = None  # an event's weight is exp(-number of later events / decay)
 
     def of(self, users: Interactions) -> np.ndarray:
         if self.scale.rated:
@@ -21,7 +21,7 @@ class Weighting(Stored, kind="weighting"):
         else:
             weights = np.log2(1 + users.values)  # one click counts as one
         if self.decay:
-            # Rows of one time have no order: each gets the mean weight of the places that they fill.
+            # Events with the same time have no order: each gets the mean weight of the positions that they fill.
             later, tied = users.recency.T.astype(np.float32)
             rate = np.float32(-1 / self.decay)
             weights *= np.exp(np.maximum(rate * later, -30)) * np.expm1(rate * tied) / (tied * np.expm1(rate))

@@ -33,7 +33,7 @@ class Erased:
         return any(_hash(salt, user) in hashes for salt, hashes in self.hashes.items())
 
     def among(self, table: "DataFrame") -> "Column":
-        """Whether a row is an erased user's."""
+        """Whether each row belongs to an erased user."""
         from pyspark.sql import functions as F
 
         found = F.lit(False)

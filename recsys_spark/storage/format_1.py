@@ -27,7 +27,7 @@ _KINDS = {
     "UserCount": "user_count",
     "Weighting": "weighting",
 }
-# A ranker's features were known by position: each retriever's three, the fusion, each feature model's, and these.
+# A ranker's features were positional: three per retriever, the rank fusion, each feature model's, then these.
 _FEATURES = (
     "log popularity, liked share, Bayesian average, year, item age, item idle days, share over 1 day, "
     "share over 7 days, share over 90 days, momentum over 3 days, momentum over 30 days, momentum over 365 days, "

@@ -28,7 +28,7 @@ from recsys_spark.core.ids import Ids, is_in
 
 Filter: TypeAlias = pc.Expression | Callable[[pa.Schema], pc.Expression]
 
-_WHOLE_UPLOADS = "s3", "s3a", "s3n", "gs"  # an object appears whole, when it is closed
+_WHOLE_UPLOADS = "s3", "s3a", "s3n", "gs"  # an object appears atomically when it is closed
 _ATOMIC_RENAMES = "hdfs", "viewfs", "webhdfs"  # a rename can replace a file in one step
 
 
@@ -63,12 +63,12 @@ class Location:
 
     @property
     def uri(self) -> str:
-        """The name for Spark to write to."""
+        """The URI for Spark to write to."""
         return f"file://{self.path}"
 
     @property
     def pattern(self) -> str:
-        """The name for Spark to read from: it takes every path as a glob."""
+        """The URI for Spark to read from, escaped because Spark treats every path as a glob."""
         return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.uri)
 
     def exists(self) -> bool:
@@ -106,12 +106,12 @@ class Location:
 
     @contextmanager
     def fetched(self) -> Iterator[Path]:
-        """This file or folder, on the driver's disk."""
+        """A path to this file or folder on the driver's disk; a remote one is copied there first."""
         yield Path(self.path)
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
-        """A local file to write. It then takes this one's place in one step, or not at all."""
+        """Yield a temporary local file to write. On success it replaces this file atomically."""
         os.makedirs(self.parent.path, exist_ok=True)
         draft = Path(self.parent.path, f".{uuid.uuid4().hex}-{self.name}")
         try:
@@ -148,7 +148,7 @@ class Location:
         self.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n")
 
     def read_table(self, columns: list[str] | None = None, filters: Filter | None = None) -> pa.Table:
-        """Parquet, a batch at a time, so that a filter on the `columns` bounds the memory. Arrow's scanner does not."""
+        """Read Parquet batch by batch, so that a filter on `columns` bounds memory use. Arrow's scanner would not."""
         tables = []
         for file in self.files():
             with file.fetched() as path, pq.ParquetFile(path) as parquet:
@@ -170,7 +170,7 @@ class Location:
 
 
 def _groups_with(path: Path, rows: pc.Expression) -> list[int]:
-    """The row groups that hold such rows. Only statistics and the condition's own columns are read."""
+    """The row groups that hold rows matching the filter. Only statistics and the filter's columns are read."""
     with pa.OSFile(str(path)) as file:
         groups = ds.ParquetFileFormat().make_fragment(file).split_by_row_group(rows)
         return [group.row_groups[0].id for group in groups if group.count_rows(filter=rows)]
@@ -257,7 +257,7 @@ class HadoopLocation(Location):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        yield  # No lock here dies with its holder. Runs share no folder, and the last to publish wins.
+        yield  # No lock here is freed when its holder dies. Runs share no folder, and the last to publish wins.
 
 
 class _JavaStream(io.RawIOBase):
@@ -303,7 +303,7 @@ def has_scheme(path: str) -> bool:
 
 
 def _qualified(path: str) -> Location:
-    """With the scheme and the host that Hadoop gives it: `hdfs:///data` is on the default file system's name node."""
+    """The path with Hadoop's scheme and host filled in: `hdfs:///data` is on the default file system's name node."""
     from py4j.protocol import Py4JJavaError
     from pyspark.errors import PySparkException
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2  # of finished folders; format_1.py reads the one before
 POINTER_VERSION = 1  # of current.json and status.json, which other programs read
 KINDS = "runs", "models", "datasets", "reports", "scratch"
-MANAGED = (*KINDS, "state", "current.json", "status.json")  # the names in an output folder that are this product's
+MANAGED = (*KINDS, "state", "current.json", "status.json")  # the names in an output folder that recsys-spark manages
 _OURS = "_recsys"  # this file marks a folder that may be deleted
 _OUTPUT = "_recsys_output"  # and this one the output itself, so that it is never read as input
 _ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
@@ -37,7 +37,7 @@ class Damaged(InputError):
 
 
 def is_output(folder: Location) -> bool:
-    """Whether this product has written to a folder."""
+    """Whether recsys-spark has written to a folder."""
     return (folder / _OUTPUT).exists() or any((each / _OURS).exists() for each in (folder / "datasets").children())
 
 
@@ -64,10 +64,10 @@ class Folder:
         return self.location.name
 
     @classmethod
-    def finish(cls, place: Location, content: Manifest) -> "Folder":
+    def finish(cls, location: Location, content: Manifest) -> "Folder":
         stamp = {"format_version": FORMAT_VERSION, "release": __version__, "finished_at": now().isoformat()}
-        (place / "manifest.json").write_json(stamp | content)
-        return cls(place, json.loads(json.dumps(stamp | content)))
+        (location / "manifest.json").write_json(stamp | content)
+        return cls(location, json.loads(json.dumps(stamp | content)))
 
 
 class Output:
@@ -90,50 +90,50 @@ class Output:
         """Mark the folder as an output, before anything else is written to it."""
         if not (self.root / _OUTPUT).exists():
             if (self.root / "status.json").exists() and not is_output(self.root):
-                read_versioned(self.root / "status.json")  # another program's would be overwritten
+                read_versioned(self.root / "status.json")  # raises rather than overwrite another program's file
             (self.root / _OUTPUT).write_text("")
 
     def locked(self) -> AbstractContextManager[None]:
-        """For the moments in which shared files change: publishing, rolling back and deleting."""
+        """The lock to hold while shared files change: publishing, rolling back and deleting."""
         self.claim()
         return (self.root / "state" / "lock").locked()
 
     def begin(self, kind: str) -> Location:
         """A new folder. Its name sorts by time."""
         self.claim()
-        place = self.root / kind / f"{now():%Y%m%dT%H%M%S%f}Z-{uuid.uuid4().hex[:6]}"
-        (place / _OURS).write_text("")
-        return place
+        location = self.root / kind / f"{now():%Y%m%dT%H%M%S%f}Z-{uuid.uuid4().hex[:6]}"
+        (location / _OURS).write_text("")
+        return location
 
     @contextmanager
     def attempt(self, kind: str) -> Iterator[Location]:
         """A new folder, which is removed if it is left unfinished."""
-        place = self.begin(kind)
+        location = self.begin(kind)
         try:
-            yield place
+            yield location
         finally:
             with suppress(Exception):  # then retention removes it
-                if not (place / "manifest.json").exists():
-                    self.delete(place)
+                if not (location / "manifest.json").exists():
+                    self.delete(location)
 
     def scratch(self) -> AbstractContextManager[Location]:
         return self.attempt("scratch")
 
     def ours(self, kind: str) -> list[Location]:
-        """Finished or not, the newest first."""
-        places = reversed((self.root / kind).children())
-        return [place for place in places if _ID.fullmatch(place.name) and (place / _OURS).exists()]
+        """The folders of this kind that recsys-spark created, finished or not, the newest first."""
+        locations = reversed((self.root / kind).children())
+        return [location for location in locations if _ID.fullmatch(location.name) and (location / _OURS).exists()]
 
     def finished(self, kind: str) -> Iterator[Folder]:
-        """The newest first."""
-        return (self.open(kind, place.name) for place in self.ours(kind) if (place / "manifest.json").exists())
+        """The finished folders of this kind, the newest first."""
+        return (self.open(kind, location.name) for location in self.ours(kind) if (location / "manifest.json").exists())
 
     def open(self, kind: str, name: str) -> Folder:
-        place = self.root / kind / name
-        if not (_ID.fullmatch(name) and (place / "manifest.json").exists()):
+        location = self.root / kind / name
+        if not (_ID.fullmatch(name) and (location / "manifest.json").exists()):
             raise InputError(f"{self.root} has no {kind}/{name}")
-        manifest = read_versioned(place / "manifest.json", FORMAT_VERSION)
-        return Folder(place, format_1.manifest(kind, manifest) if manifest["format_version"] == 1 else manifest)
+        manifest = read_versioned(location / "manifest.json", FORMAT_VERSION)
+        return Folder(location, format_1.manifest(kind, manifest) if manifest["format_version"] == 1 else manifest)
 
     def current(self) -> Folder | None:
         pointer = self.root / "current.json"
@@ -143,7 +143,7 @@ class Output:
                 raise Damaged(f"{pointer} names a run that is not there")
         except Damaged as error:
             raise Damaged(
-                f"{error}. To mend it, find a run with `recsys runs`, then `recsys rollback RUN_ID`"
+                f"{error}. To repair it, find a run with `recsys runs`, then `recsys rollback RUN_ID`"
             ) from None
         return self.open("runs", run_id) if run_id else None
 
@@ -153,23 +153,23 @@ class Output:
         return None
 
     def mark(self, what: str, name: str) -> Location:
-        """A small file that says something of a finished folder, which itself never changes."""
+        """A marker file that records the state of a finished folder, since the folder itself never changes."""
         return self.root / "state" / what / name
 
-    def use(self, place: Location) -> None:
+    def use(self, location: Location) -> None:
         """Keep a folder from deletion for the grace period, counted from now."""
-        self.mark("used", place.name).write_text("")
+        self.mark("used", location.name).write_text("")
 
-    def last_use(self, place: Location) -> float:
-        files = self.mark("used", place.name), place / "manifest.json", place / _OURS
+    def last_use(self, location: Location) -> float:
+        files = self.mark("used", location.name), location / "manifest.json", location / _OURS
         return max(file.modified() for file in files if file.exists())
 
-    def delete(self, place: Location) -> None:
-        """Unfinish, then empty: cut short at any point, this leaves a folder that is still ours to delete."""
-        (place / "manifest.json").delete()
-        for child in place.children():
+    def delete(self, location: Location) -> None:
+        """Delete the manifest first and the marker last, so that an interrupted delete can be completed later."""
+        (location / "manifest.json").delete()
+        for child in location.children():
             if child.name != _OURS:
                 child.delete()
-        place.delete()
+        location.delete()
         for what in ("used", "withdrawn"):
-            self.mark(what, place.name).delete()
+            self.mark(what, location.name).delete()

@@ -29,7 +29,7 @@ def holds_tuning(file: Location) -> bool:
 def require_writable(
     target: Location, is_own: Callable[[Location], bool], output: Location, inputs: Iterable[Location | None]
 ) -> None:
-    """`inputs` are the files, folders and globs that are read. The next run would take a new file in one as input."""
+    """Refuse a target that is managed, is another program's, or lies in `inputs`, where the next run would read it."""
     above = [path.parent for path in (target, *target.parents()) if path.name in MANAGED]
     outputs = [output, *filter(is_output, above)]
     if any((folder / name).holds(target) for folder in outputs for name in MANAGED):

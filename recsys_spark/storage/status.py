@@ -12,7 +12,7 @@ STATES = {0: "done", 1: "failed", 2: "bad input", 3: "not published", 130: "inte
 
 @contextmanager
 def recorded(output: Output, command: str) -> Iterator[dict[str, Any]]:
-    """An attempt that is killed leaves `running`. Add to what this yields to say more."""
+    """Record how an attempt ends; a killed one stays `running`. Keys added to the yielded dict are written too."""
     file = output.root / "status.json"
     status: dict[str, Any] = {"format_version": POINTER_VERSION, "command": command, "started_at": now().isoformat()}
     output.claim()
