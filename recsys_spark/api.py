@@ -33,7 +33,7 @@ __all__ = ["InputError", "Model", "Recommender", "Training", "fit", "load", "reg
 
 
 class Recommender:
-    """Fitted models, and the ratings that they score from. Make one with `fit` or `load`."""
+    """Fitted models, and the ratings that give each user's history. Make one with `fit` or `load`."""
 
     def __init__(
         self, spark: SparkSession, values: dict[str, Any], output: Output, models: SavedModels, dataset: Dataset
@@ -46,19 +46,19 @@ class Recommender:
 
     @property
     def models(self) -> list[str]:
-        """The best on validation first."""
+        """The names of the trained models, the best on validation first."""
         return list(self._models.names)
 
     def _scoring_run(self, model: str | None = None, **changes: Any) -> ScoringRun:
-        # The DataFrames are lazy, so what they read stays until retention clears the scratch folder.
+        # The DataFrames are lazy, so the files they read must stay until retention clears the scratch folder.
         settings = config.load(self._values | changes)
-        if model:  # any that was saved, whether or not its plug-in is named
+        if model:  # any saved model can be used, even if the settings do not name its plug-in
             settings = settings.model_copy(update={"models": (model,), "champion": model})
         scratch, erased = self._output.begin("scratch"), erased_users.erased(self._output)
         return ScoringRun(self._spark, settings, self._dataset, self._models, scratch, erased)
 
     def with_ratings(self, ratings: DataFrame, items: DataFrame | None = None) -> "Recommender":
-        """The same models, scoring from these ratings. New users and rows count without a refit."""
+        """The same models, scoring from these ratings. New users and events are used without a refit."""
         settings = config.load(self._values)
         inputs = find_inputs(settings, ratings, items)
         dataset = prepare.prepare(self._spark, settings, self._output, inputs, split_it=False)
@@ -79,11 +79,11 @@ class Recommender:
         return self._scoring_run(top_n=n).similar_items(model and self._models.require(model))
 
     def popular_items(self, n: int = 10) -> DataFrame:
-        """`rank, item_id, bayesian_average, rating_count, title, genres`: the list of `popularity`."""
+        """`rank, item_id, bayesian_average, rating_count, title, genres`: the `popularity` model's list."""
         return self._scoring_run(top_n=n).popular_items().orderBy(F.col(schema.RANK))
 
     def metrics(self) -> DataFrame:
-        """`model, split, metric, k, value, low, high`, on the validation and the test rows."""
+        """`model, split, metric, k, value, low, high`, on the validation and the test events."""
         return self._scoring_run().metrics([])
 
 

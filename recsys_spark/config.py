@@ -12,7 +12,7 @@ from recsys_spark.core.settings_group import as_list, validated
 from recsys_spark.models import registry
 from recsys_spark.models.registry import ModelTypes
 
-LISTS = "models", "plugins", "rules.allow", "rules.block"  # when one is given twice, the values add up
+LISTS = "models", "plugins", "rules.allow", "rules.block"  # when one is given twice, the values are joined
 
 
 def declared(models: ModelTypes) -> Iterator[tuple[str, Any]]:
@@ -35,7 +35,7 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def assignments(texts: list[str], option: str, lists: Container[str] | None = ()) -> dict[str, str]:
-    """From `name=value` texts. A repeated name is refused unless it is among `lists`; None stands for all."""
+    """Parse `name=value` texts. A repeated name is refused unless it is in `lists`; `lists=None` allows any."""
     found: dict[str, str] = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
@@ -50,7 +50,7 @@ def assignments(texts: list[str], option: str, lists: Container[str] | None = ()
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win, except that blocked items and plugins add up. An empty value clears those."""
+    """Later layers win, except that `rules.block` and `plugins` are joined. An empty value clears those two."""
     merged: dict[str, Any] = {}
     for key, value in (pair for layer in layers for pair in layer.items()):
         key = "split.kind" if key == "split" else key

@@ -1,6 +1,6 @@
-"""Answers about one user or item, from the published run's models and data.
+"""Look-ups for one user or item, from the published run's models and data.
 
-Spark is started only for a rule that names a file or has SQL, and differs from the published run's.
+Spark is started only for a rule that both needs it (a file or SQL) and differs from the published run's.
 """
 
 from collections.abc import Container
@@ -43,7 +43,7 @@ class Answer:
 
 class Lookups:
     def __init__(self, output: Output, settings: Settings, model: str | None = None) -> None:
-        """The published run answers; before there is one, or for a model that it lacks, the newest accepted models."""
+        """Use the published run's models or, if there is no run or it lacks `model`, the newest accepted models."""
         self.output, self.run, self.encoding = output, output.current(), settings.data.encoding
         published = SavedModels(output.open("models", self.run.manifest["models"])) if self.run else None
         self.models = published if published and (not model or published.has(model)) else saved.required(output)
@@ -63,7 +63,7 @@ class Lookups:
     def _edited(self, path: str | None) -> bool:
         """Whether a rule's file has changed since the published run read it."""
         if self.run and path and not path.startswith("table:"):
-            with suppress(InputError):  # it may be out of reach from here, and the run has it anyway
+            with suppress(InputError):  # the file may be unreachable from here; the run stored what it read
                 started = datetime.fromisoformat(self.run.manifest["started_at"]).timestamp()
                 return any(file.modified() > started for file in find(locate(path)))
         return False
@@ -74,7 +74,7 @@ class Lookups:
 
     @cached_property
     def _resolved(self) -> tuple[np.ndarray, pa.Table | None]:
-        """The allowed items, and the exclusions that were given here. Item rules add to those of the published run."""
+        """The allowed items, and this look-up's own exclusions. Its item rules apply on top of the published run's."""
         given = Rules(catalogue_only=not self.run).model_copy(update=self.changed_rules)
         with resolved_rules(given, self.dataset, self.output, self.encoding) as found:
             allowed = found.allowed
@@ -90,7 +90,7 @@ class Lookups:
         return ScoringEngine.of(scorers, self.dataset, self.items, in_force, self._resolved[0], self.models.fallback)
 
     def note_on_rules(self, obeyed: Container[str]) -> str | None:
-        """What became of the rules that differ from the published run's, of which a look-up obeys only some."""
+        """A note on the rules that differ from the published run's: which are applied (`obeyed`), and which ignored."""
         unused = [f"rules.{name}" for name in self.changed_rules if name not in obeyed]
         added = [f"rules.{name}" for name in self.changed_rules if name in obeyed and name in rules.ITEM_RULES]
         notes = [f"{', '.join(unused)}: no effect on this look-up"] * bool(unused)
@@ -108,21 +108,21 @@ class Lookups:
             raise InputError(f'there is no item "{ids[found.argmin()]}"')
         return found
 
-    def _row(self, user: str) -> pa.Table:
+    def _user_row(self, user: str) -> pa.Table:
         table = (self.dataset.location / "users").rows_with(USER_ID, [user])
         erased = any(map(erased_users.erased(self.output).holds, as_text(table[USER_ID]).to_pylist()))
         return table.slice(0, 0) if erased else table
 
     def _answer(self, lists: Lists, note: str | None = None) -> Answer:
         rows = []
-        for place in np.flatnonzero(lists.items[0] >= 0):
-            reason = self._described(lists.because[0, place]) if lists.because[0, place] >= 0 else {}
+        for position in np.flatnonzero(lists.items[0] >= 0):
+            reason = self._described(lists.because[0, position]) if lists.because[0, position] >= 0 else {}
             rows.append(
-                {schema.RANK: int(place) + 1}
-                | self._described(lists.items[0, place])
+                {schema.RANK: int(position) + 1}
+                | self._described(lists.items[0, position])
                 | {
-                    schema.SCORE: float(lists.scores[0, place]),
-                    schema.SOURCE: self.engine.builder.sources[lists.sources[0, place]],
+                    schema.SCORE: float(lists.scores[0, position]),
+                    schema.SOURCE: self.engine.builder.sources[lists.sources[0, position]],
                 }
                 | {schema.BECAUSE: reason.get(ITEM_ID), "because_title": reason.get(schema.TITLE)}
             )
@@ -136,7 +136,7 @@ class Lookups:
         return answer
 
     def for_user(self, user: str, n: int) -> Answer:
-        row = self._row(user)
+        row = self._user_row(user)
         if not len(row):
             model = self.model if self.model in NON_PERSONAL else self.models.fallback
             note = f'user "{user}" is unknown, so this is the list for new users, by {model}'
@@ -199,7 +199,7 @@ class Lookups:
         )
 
     def history(self, user: str, n: int | None) -> Answer:
-        rows = Interactions.from_arrow(self._row(user))
+        rows = Interactions.from_arrow(self._user_row(user))
         if not len(rows):
             raise InputError(f'there is no user "{user}"')
         times = [datetime.fromtimestamp(time, UTC).isoformat() if self.dataset.timed else None for time in rows.times]
@@ -209,5 +209,5 @@ class Lookups:
                 | {schema.RATING: float(f"{rows.values[at]:.7g}"), schema.TIMESTAMP: times[at]}
                 for at in np.lexsort((-rows.values, -rows.times))[:n]
             ],
-            f"{len(rows.items):,} rows, the latest first",
+            f"{len(rows.items):,} events, the latest first",
         )

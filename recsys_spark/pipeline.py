@@ -21,9 +21,9 @@ from recsys_spark.training.saved import SavedModels
 
 
 def run(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> Folder:
-    """Every step. Training is skipped while the newest models are younger than `train.max_age_days`."""
+    """Run every step. Training is skipped while the newest models are younger than `train.max_age_days`."""
     started = now()
-    models = _young_models(settings, output)
+    models = _recent_models(settings, output)
     dataset = prepare(spark, settings, output, inputs, split_it=models is None)
     models = models or training.train(spark, settings, output, dataset)
     return _score_and_publish(spark, settings, output, inputs, dataset, models, started)
@@ -34,7 +34,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, inputs: Input
 
 
 def score(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs) -> Folder:
-    """Every step but training, with the newest accepted models."""
+    """Run every step but training, with the newest accepted models."""
     started, models = now(), saved.required(output, settings.as_of)
     dataset = prepare(spark, settings, output, inputs, split_it=False)
     return _score_and_publish(spark, settings, output, inputs, dataset, models, started)
@@ -49,7 +49,7 @@ def _score_and_publish(
     models: SavedModels,
     started: datetime,
 ) -> Folder:
-    """The finished run. Its manifest's `verdict` is `passed` (and it is published), `refused` or `partial`."""
+    """Return the finished run. Its manifest's `verdict` is `passed` (and it is published), `refused` or `partial`."""
     with output.scratch() as scratch, output.attempt("runs") as folder:
         scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output))
         draft = DraftRun(scoring, output, folder, started)
@@ -66,7 +66,7 @@ def _score_and_publish(
     return finished
 
 
-def _young_models(settings: Settings, output: Output) -> SavedModels | None:
+def _recent_models(settings: Settings, output: Output) -> SavedModels | None:
     days = settings.train.max_age_days
     models = saved.newest_accepted(output, settings.as_of) if days is not None else None
     if not models or models.manifest["settings_hash"] != training.settings_hash(settings):

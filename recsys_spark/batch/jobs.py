@@ -1,4 +1,4 @@
-"""The distributed jobs. The item side is broadcast, and the user side rides with each user's row."""
+"""The distributed jobs. Item data is broadcast; each user's history and vectors are columns of that user's row."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def with_learned(users: DataFrame, models: SavedModels, engine: ScoringEngine) -
 
 
 def top_lists(users: DataFrame, engine: ScoringEngine, names: list[str], explained: str, n: int) -> DataFrame:
-    """A row for each user and model, with its list as arrays. `flattened` makes a table of it."""
+    """A row for each user and model, with its list as arrays. `flattened` expands it to one row per item."""
 
     def work(engine: ScoringEngine, rows: pa.RecordBatch) -> Iterator[dict]:
         batch = engine.batch(rows)
@@ -75,13 +75,13 @@ def similar_items(catalogue: DataFrame, neighbours: Neighbours, n: int) -> DataF
     def work(neighbours: Neighbours, rows: pa.RecordBatch) -> Iterator[dict]:
         own = rows["id"].to_numpy().astype(np.int32)
         items, scores, sources = neighbours.of(own, n)
-        who, place = np.nonzero(items >= 0)
+        row, position = np.nonzero(items >= 0)
         columns = (
-            own[who],
-            place.astype(np.int32) + 1,
-            items[who, place],
-            scores[who, place].astype(float),
-            sources[who],
+            own[row],
+            position.astype(np.int32) + 1,
+            items[row, position],
+            scores[row, position].astype(float),
+            sources[row],
         )
         yield dict(zip("abcde", columns, strict=True))
 
@@ -96,7 +96,7 @@ def similar_items(catalogue: DataFrame, neighbours: Neighbours, n: int) -> DataF
 def predictions(
     pairs: DataFrame, dataset: Dataset, models: SavedModels, engine: ScoringEngine, model: str
 ) -> DataFrame:
-    """`pairs`, whose `row` column is unique, with a `prediction`. The engine's last item stands for unknown ones."""
+    """Add a `prediction` to `pairs`, whose `row` column is unique. Unknown items map to the engine's last item."""
     spark, unknown = pairs.sparkSession, len(engine.allowed) - 1
     users, catalogue = dataset.frame(spark).select(USER_ID, *COLUMNS), dataset.frame(spark, "items")
     user, item = (

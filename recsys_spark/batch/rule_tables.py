@@ -29,7 +29,7 @@ class RuleTables:
         )
 
     def read(self, path: str, kind: Kind) -> DataFrame:
-        """A table of IDs, in the types that the dataset has for them."""
+        """A table of IDs, converted to the dataset's ID types."""
         found = self._staged(path, kind)
         tables = {ITEM_ID: self.catalogue, USER_ID: self.dataset.frame(self.spark)}
         kinds = {role: tables[role].schema[role].dataType for role in kind.roles}

@@ -1,4 +1,4 @@
-"""Tonight's tables as DataFrames, from saved models and a prepared dataset."""
+"""A scoring run's output tables as DataFrames, from saved models and a prepared dataset."""
 
 from functools import cached_property
 
@@ -40,8 +40,8 @@ class ScoringRun:
     ) -> None:
         self.spark, self.settings, self.dataset, self.models = spark, settings, dataset, models
         self.names = [models.require(name) for name in dict.fromkeys(settings.models or models.names)]
-        usual = models.champion if models.champion in self.names else min(self.names, key=list(models.scorers).index)
-        self.champion = models.require(settings.champion or usual)
+        default = models.champion if models.champion in self.names else min(self.names, key=list(models.scorers).index)
+        self.champion = models.require(settings.champion or default)
         self.names = list(dict.fromkeys([*self.names, self.champion]))
         self.items, self.catalogue = dataset.items(), dataset.frame(spark, "items")
         self.scorers = models.for_dataset(dataset, self.items)
@@ -55,7 +55,7 @@ class ScoringRun:
     def users(self) -> DataFrame:
         """The users to score, with their histories and exclusions."""
         users = self.dataset.frame(self.spark).select(USER_ID, *COLUMNS)
-        if path := self.settings.score.users_file:  # one who has no rows still gets a list, unless erased
+        if path := self.settings.score.users_file:  # a user with no events still gets a list, unless erased
             wanted = self.erased.without(self.tables.read(path, USER_LIST).dropna())
             users = wanted.distinct().join(users, USER_ID, "left")
         return users.join(self.rules.exclusions, USER_ID, "left") if self.rules.exclusions else users
@@ -77,7 +77,7 @@ class ScoringRun:
         return table
 
     def popular_items(self) -> DataFrame:
-        """The list of `popularity`, under the rules."""
+        """The `popularity` model's list, with the rules applied."""
         popularity = self.scorers[POPULARITY]
         assert isinstance(popularity, ItemScores)
         items = self.engine.for_cold_user(POPULARITY, self.settings.top_n).items[0]
@@ -106,23 +106,23 @@ class ScoringRun:
         return self.spark.createDataFrame(self.spark.sparkContext.parallelize(rows, 1), columns)
 
     def predictions(self, pairs: DataFrame, model: str | None) -> DataFrame:
-        """By `model`, or by the one with the lowest validation RMSE."""
-        able = [name for name, scorer in self.scorers.items() if scorer.predicts_ratings]
+        """Ratings predicted by `model`, or by the model with the lowest validation RMSE."""
+        predictors = [name for name, scorer in self.scorers.items() if scorer.predicts_ratings]
         errors = {
             row["model"]: row["value"]
             for row in self.models.manifest["metrics"]
             if (row["split"], row["metric"]) == ("validation", "rmse")
         }
-        if not able:
+        if not predictors:
             raise InputError(
                 f"these models were trained on {self.dataset.scale.feedback}, so there is no rating to predict"
             )
-        able.sort(key=lambda name: errors.get(name, np.inf))
-        model = self.models.require(model or able[0])
-        if model not in able:
-            raise InputError(f"{model} ranks items and predicts no ratings; these do: {', '.join(able)}")
+        predictors.sort(key=lambda name: errors.get(name, np.inf))
+        model = self.models.require(model or predictors[0])
+        if model not in predictors:
+            raise InputError(f"{model} ranks items and predicts no ratings; these do: {', '.join(predictors)}")
         items = self.items.with_unknown_item()
         refresh = Refresh(items, np.append(np.arange(len(self.items)), -1))
-        scorers = {name: refresh(self.scorers[name]) for name in able}
+        scorers = {name: refresh(self.scorers[name]) for name in predictors}
         engine = ScoringEngine.of(scorers, self.dataset, items, Rules(), np.ones(len(items), bool))
         return jobs.predictions(pairs, self.dataset, self.models, engine, model)

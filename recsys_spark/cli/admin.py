@@ -1,4 +1,4 @@
-"""Looking after an output folder."""
+"""The commands that manage an output folder, `runs` and `rollback`, and the `settings` reference."""
 
 import json
 from argparse import Namespace
@@ -9,16 +9,16 @@ from recsys_spark.core.errors import InputError
 from recsys_spark.core.terminal import log, print_table
 from recsys_spark.models import registry
 from recsys_spark.publishing import pointer
-from recsys_spark.publishing import rollback as earlier
+from recsys_spark.publishing import rollback as rollbacks
 from recsys_spark.storage.output import Output
 
 _PREFACE = """# Settings
 
 Set any of these with `--set name=value`, or in a TOML file given to `--config`, where `als.factors` is `factors` under
-`[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate a list, and nothing after the
-`=` unsets a value. `rules.block` and `plugins` add to the file's lists. Given twice, `models`, `plugins`,
-`rules.allow` and `rules.block` add up, and any other setting or option is refused. "Searched" marks a setting that
-training chooses on validation rows unless you set it. `recsys settings` prints this page."""
+`[als]`. Options win over `--set`, which wins over the file. With `--set`, commas separate a list, and an empty value
+(`name=`) unsets the setting. `rules.block` and `plugins` add to the file's lists. Given twice, `models`, `plugins`,
+`rules.allow` and `rules.block` are joined, and any other setting or option is refused. "Searched" marks a setting that
+training chooses on validation events unless you set it. `recsys settings` prints this page."""
 
 
 def runs(args: Namespace, values: dict[str, Any]) -> None:
@@ -50,12 +50,12 @@ def runs(args: Namespace, values: dict[str, Any]) -> None:
 
 def rollback(args: Namespace, values: dict[str, Any]) -> None:
     built = config.load(values)
-    run = earlier.rollback(Output(built.output), args.run_id, built)
+    run = rollbacks.rollback(Output(built.output), args.run_id, built)
     print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
 
 
 def settings(args: Namespace, values: dict[str, Any]) -> None:
-    """This is docs/settings.md."""
+    """Print the settings reference. docs/settings.md is generated from this output."""
     print(_PREFACE)
     section = None
     for name, field in config.declared(registry.MODELS):

@@ -1,4 +1,4 @@
-"""Data to try things on."""
+"""The commands that provide example data: `generate` and `download`."""
 
 import shlex
 from argparse import Namespace
@@ -16,7 +16,9 @@ def generate(args: Namespace, values: dict[str, Any]) -> None:
 
     users, movies, ratings = SHAPES[args.shape]
     density = ratings / (users * movies) if args.density is None else args.density
-    users, movies = (usual if given is None else given for given, usual in ((args.users, users), (args.movies, movies)))
+    users, movies = (
+        default if given is None else given for given, default in ((args.users, users), (args.movies, movies))
+    )
     world = World.create(users, movies, round(density * users * movies), args.factors, config.load(values).seed)
     with session.running() as spark:
         files = write(spark, world, locate(args.output or f"data/generated-{args.shape}"), args.format == "parquet")

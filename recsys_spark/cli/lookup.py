@@ -1,4 +1,4 @@
-"""Look-ups for a person."""
+"""The interactive look-up commands: `recommend`, `similar` and `history`."""
 
 import json
 import sys

@@ -14,7 +14,7 @@ from recsys_spark.core.errors import InputError, RecsysError, cause_of, redact, 
 
 
 class _Once(argparse.Action):
-    """An option that takes one value. Left to itself, argparse would keep the last of several without a word."""
+    """An option that takes one value. By default, argparse would silently keep the last of several."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         given = vars(namespace).setdefault("_given", {})
@@ -25,7 +25,7 @@ class _Once(argparse.Action):
 
 
 class _Joined(argparse.Action):
-    """A list with commas. Given twice, it adds up."""
+    """An option that takes a comma-separated list. If it is repeated, the lists are joined."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         before = getattr(namespace, self.dest)
@@ -37,69 +37,106 @@ class _Parser(argparse.ArgumentParser):
         super().error(redact(message))
 
 
-# By name, or by command and name where a command has its own version.
+# Keyed by option name, or by "command option" where one command defines the option differently.
 OPTIONS: dict[str, dict[str, Any]] = {
-    "--config": {"metavar": "FILE.toml", "help": "settings; with no input named, recsys.toml here is used"},
-    "--ratings": {"metavar": "PATH", "help": "a file, folder, glob, URI, MovieLens folder or table:NAME"},
+    "--config": {"metavar": "FILE.toml", "help": "a settings file (default without --ratings: ./recsys.toml)"},
+    "--ratings": {"metavar": "PATH", "help": "the events: a file, folder, glob, URI, MovieLens folder or table:NAME"},
     "--items": {"metavar": "PATH", "help": "the catalogue: titles and genres"},
-    "--output": {"metavar": "DIR", "help": "where everything is kept (default: out)"},
-    "--models": {"metavar": "a,b,c", "action": _Joined, "help": "default: a set that suits the data"},
+    "--output": {"metavar": "DIR", "help": "the folder for datasets, models and runs (default: out)"},
+    "generate --output": {"metavar": "DIR", "help": "the folder to write to (default: data/generated-SHAPE)"},
+    "download --output": {"metavar": "DIR", "help": "the folder to download to (default: data)"},
+    "--models": {
+        "metavar": "a,b,c",
+        "action": _Joined,
+        "help": "the models to use (default: a set that suits the data)",
+    },
     "--top-n": {"metavar": "N", "help": "the length of a list (default: 10)"},
-    "--split": {"metavar": "random|next|time", "help": "default: chosen from the data"},
-    "--as-of": {"metavar": "DATE", "help": "use only rows from before this UTC date or time"},
+    "--split": {"metavar": "random|next|time", "help": "how events are held out (default: chosen from the data)"},
+    "--as-of": {"metavar": "DATE", "help": "use only events from before this UTC date or time"},
     "--force": {
         "action": "store_true",
         "default": None,
-        "help": "publish whatever the comparison with the last run says",
+        "help": "publish even if the comparison with the last run fails",
     },
-    "--set": {"metavar": "key=value", "action": "append", "default": [], "help": "any setting; see `recsys settings`"},
-    "--model": {"metavar": "NAME", "help": "default: the best for the purpose"},
-    "--user": {"metavar": "ID"},
-    "erase --user": {"metavar": "ID,ID", "action": "append", "required": True, "help": "may be repeated"},
-    "rollback --force": {"action": "store_true", "default": None, "help": "even if it lists items that are now barred"},
-    "--item": {"metavar": "ID", "required": True},
-    "--liked": {"metavar": "ID,ID", "action": _Joined, "help": "a new user who likes these items"},
-    "--profile": {"metavar": "Genre=5,Genre=1", "action": _Joined, "help": "a new user with these tastes"},
+    "--set": {
+        "metavar": "key=value",
+        "action": "append",
+        "default": [],
+        "help": "set any setting; see `recsys settings`",
+    },
+    "--model": {"metavar": "NAME", "help": "the model to use (default: the best for this command)"},
+    "--user": {"metavar": "ID", "help": "the user to look up"},
+    "erase --user": {
+        "metavar": "ID,ID",
+        "action": "append",
+        "required": True,
+        "help": "the users to erase; may be repeated",
+    },
+    "rollback --force": {
+        "action": "store_true",
+        "default": None,
+        "help": "roll back even if that run lists items that are now barred",
+    },
+    "--item": {"metavar": "ID", "required": True, "help": "the item to find similar items for"},
+    "--liked": {"metavar": "ID,ID", "action": _Joined, "help": "recommend for a new user who likes these items"},
+    "--profile": {
+        "metavar": "Genre=5,Genre=1",
+        "action": _Joined,
+        "help": "recommend for a new user with these ratings by genre",
+    },
     "--json": {"action": "store_true", "help": "print JSON"},
-    "--pairs": {"metavar": "FILE", "required": True, "help": "a table of user_id, item_id"},
+    "--pairs": {"metavar": "FILE", "required": True, "help": "the pairs to predict: a table of user_id, item_id"},
     "--to": {"metavar": "PATH", "help": "where to write the result"},
-    "--folds": {"metavar": "K", "type": int, "default": 5, "help": "default: 5"},
+    "--folds": {"metavar": "K", "type": int, "default": 5, "help": "the number of cross-validation folds (default: 5)"},
     "--sampled": {"action": "store_true", "help": "leave one out against 99 sampled items, as papers do"},
-    "--grid": {"metavar": "key=a,b,c", "action": "append", "default": [], "help": "try every combination of these"},
-    "--trials": {"metavar": "N", "type": int, "default": 20, "help": "without --grid, trials a model (default: 20)"},
+    "--grid": {
+        "metavar": "key=a,b,c",
+        "action": "append",
+        "default": [],
+        "help": "setting values to try, in every combination; may be repeated",
+    },
+    "--trials": {"metavar": "N", "type": int, "default": 20, "help": "without --grid, trials per model (default: 20)"},
     "--shape": {
         "choices": ["small", "1m", "5m", "10m", "33m"],
         "default": "small",
-        "help": "small is 200 by 50 at 15%%",
+        "help": "a preset size, in ratings (default: small, which is 200 users by 50 movies at 15%% density)",
     },
-    "--users": {"metavar": "N", "type": int, "help": "in place of the shape's"},
-    "--movies": {"metavar": "N", "type": int, "help": "in place of the shape's"},
-    "--density": {"metavar": "SHARE", "type": float, "help": "in place of the shape's"},
-    "--factors": {"metavar": "N", "type": int, "default": 5, "help": "default: 5"},
-    "--format": {"choices": ["csv", "parquet"], "default": "csv"},
-    "--mirror": {"metavar": "URL", "help": "in place of GroupLens's server"},
-    "release": {"help": "ml-latest-small, 100k, 1m, 10m, 20m or latest"},
-    "run_id": {"nargs": "?", "help": "default: the run before the published one"},
+    "--users": {"metavar": "N", "type": int, "help": "the number of users (default: from --shape)"},
+    "--movies": {"metavar": "N", "type": int, "help": "the number of movies (default: from --shape)"},
+    "--density": {"metavar": "SHARE", "type": float, "help": "the share of pairs rated (default: from --shape)"},
+    "--factors": {"metavar": "N", "type": int, "default": 5, "help": "the number of latent factors (default: 5)"},
+    "--format": {"choices": ["csv", "parquet"], "default": "csv", "help": "the file format (default: csv)"},
+    "--mirror": {"metavar": "URL", "help": "download from this URL instead of GroupLens's server"},
+    "release": {"help": "the MovieLens release: ml-latest-small, 100k, 1m, 10m, 20m or latest"},
+    "run_id": {"nargs": "?", "help": "the run to publish (default: the one before the published run)"},
     "--verbose": {"action": "store_true", "help": "show Spark's and TensorFlow's logs, and stack traces"},
 }
 _STORE = "--config --output --set"
 _INPUT = f"{_STORE} --ratings --items --as-of"
 _JOB = f"{_INPUT} --models --top-n --split"
 
-# name: the module in `commands` that has a function of that name, its options, and what it does
+# name: the module in `cli` that has a function of that name, its options, and what it does
 COMMANDS = {
     "run": ("nightly", f"{_JOB} --force", "preprocess, train, score and publish"),
     "preprocess": ("nightly", _JOB, "read, clean, index, split and count"),
     "train": ("nightly", _JOB, "fit, evaluate, choose the champion, refit on all data and save"),
-    "score": ("nightly", f"{_JOB} --force", "a list for every user from the newest models; check; publish"),
-    "predict": ("nightly", f"{_INPUT} --pairs --model --to", "predicted ratings for pairs, as a Parquet file"),
-    "recommend": ("lookup", f"{_STORE} --user --liked --profile --model --top-n --json", "one user's list"),
-    "similar": ("lookup", f"{_STORE} --item --model --top-n --json", "the items most like one"),
-    "history": ("lookup", f"{_STORE} --user --top-n --json", "what one user has rated"),
-    "describe": ("study", _INPUT, "counts, sparsity and distributions of the input"),
+    "score": ("nightly", f"{_JOB} --force", "score every user with the newest models, check the lists and publish"),
+    "predict": ("nightly", f"{_INPUT} --pairs --model --to", "predict ratings for user-item pairs, to a Parquet file"),
+    "recommend": (
+        "lookup",
+        f"{_STORE} --user --liked --profile --model --top-n --json",
+        "show one user's recommendations",
+    ),
+    "similar": ("lookup", f"{_STORE} --item --model --top-n --json", "show the items most similar to one item"),
+    "history": ("lookup", f"{_STORE} --user --top-n --json", "show what one user has rated"),
+    "describe": ("study", _INPUT, "show counts, sparsity and distributions of the input"),
     "evaluate": ("study", f"{_INPUT} --models --split --folds --sampled", "compare models by cross-validation"),
     "tune": ("study", f"{_INPUT} --models --split --grid --trials --to", "search for models' best settings"),
-    "generate": ("datasets", f"{_STORE} --shape --users --movies --density --factors --format", "make up ratings"),
+    "generate": (
+        "datasets",
+        f"{_STORE} --shape --users --movies --density --factors --format",
+        "generate synthetic ratings",
+    ),
     "download": ("datasets", "release --output --mirror", "fetch a MovieLens release"),
     "runs": ("admin", f"{_STORE} --json", "list the runs"),
     "rollback": ("admin", f"{_STORE} --force run_id", "publish an earlier run again"),
@@ -138,7 +175,7 @@ def values_of(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _values_or_status(args: argparse.Namespace) -> dict[str, Any]:
-    """A night that fails on its config file must not leave the last night's status standing."""
+    """`values_of`, but a nightly command records a bad config as a failure, replacing the previous run's status."""
     from recsys_spark.storage import output, status
 
     try:
@@ -164,7 +201,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = importlib.import_module(f"recsys_spark.cli.{COMMANDS[args.command][0]}")
         getattr(module, args.command)(args, _values_or_status(args))
     except KeyboardInterrupt:
-        print("recsys: interrupted; what was published stays", file=sys.stderr)
+        print("recsys: interrupted; the published run is unchanged", file=sys.stderr)
         return 130
     except BrokenPipeError:  # as in `recsys history | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

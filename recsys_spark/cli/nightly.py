@@ -122,7 +122,7 @@ def predict(args: Namespace, values: dict[str, Any]) -> None:
 def _print_comparison(models: SavedModels) -> None:
     manifest = models.manifest
     if manifest["metrics"]:
-        title = f"On the test rows of the `{manifest['data']['split']}` split:"
+        title = f"On the test events of the `{manifest['data']['split']}` split:"
         print_table(*comparison(manifest["metrics"], "test"), title=title)
     print(f"Champion: {models.champion} ({manifest['champion_reason']})")
     print(f"New users get: {models.fallback}")
@@ -134,9 +134,9 @@ def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> N
     if manifest["verdict"] == "refused":
         forceable = all(check["forceable"] for check in manifest["checks"] if not check["passed"])
         raise NotPublished(
-            f"run {finished.id} was not published, and what was published stays:{failed}\n"
+            f"run {finished.id} was not published, and the published run is unchanged:{failed}\n"
             f"See {finished.location / 'report.html'}"
-            + ("; `recsys run --force` publishes all the same" if forceable else "")
+            + ("; `recsys run --force` publishes anyway" if forceable else "")
         )
     lists = f"{manifest['lists']['lists']:,} lists by {manifest['champion']}"
     print(

@@ -38,29 +38,31 @@ def _study(
             results.require_writable(locate(result), results.holds_tuning, output.root, read)
         with session.running() as spark:
             dataset = prepare.prepare(spark, settings, output, inputs, split_it)
-            with output.attempt("reports") as place:
-                yield spark, output, dataset, place
-                Folder.finish(place, {"data": dataset.manifest})
-            print(f"Report: {place / 'report.html'}")
+            with output.attempt("reports") as folder:
+                yield spark, output, dataset, folder
+                Folder.finish(folder, {"data": dataset.manifest})
+            print(f"Report: {folder / 'report.html'}")
 
 
 def describe(args: Namespace, values: dict[str, Any]) -> None:
-    with _study(config.load(values), split_it=False) as (_, _, dataset, place):
+    with _study(config.load(values), split_it=False) as (_, _, dataset, folder):
         print_table(["", dataset.manifest["inputs"][0]["name"]], description.facts(dataset).items())
         shares = [
             (value, count, f"{count / dataset.counts['rows']:.1%}")
             for value, count in dataset.manifest["distributions"]["values"]
         ]
-        print_table(["value", "rows", "share"], shares)
-        print_table(*description.corner(dataset), title="A corner of the matrix, at the most rated items:")
-        (place / "report.html").write_text(page.render("The data", [sections.data(dataset), sections.corner(dataset)]))
+        print_table(["value", "events", "share"], shares)
+        print_table(
+            *description.corner(dataset), title="A corner of the matrix (the first users, by the most rated items):"
+        )
+        (folder / "report.html").write_text(page.render("The data", [sections.data(dataset), sections.corner(dataset)]))
 
 
 def evaluate(args: Namespace, values: dict[str, Any]) -> None:
     if not 2 <= args.folds <= 50:
         raise InputError(f"--folds is {args.folds}; it must be from 2 to 50")
     settings = crossval.split_for(config.load(values), args.folds, args.sampled)
-    with _study(settings) as (spark, output, dataset, place):
+    with _study(settings) as (spark, output, dataset, folder):
         names = model_set.model_names(settings, dataset)
         with experiments.opened(spark, settings, output, dataset, every_slice=True) as experiment:
             rows = (
@@ -69,16 +71,16 @@ def evaluate(args: Namespace, values: dict[str, Any]) -> None:
                 else crossval.cross_validate(experiment, names, args.folds)
             )
         if not rows:
-            raise InputError("the split leaves no rows to judge by; try --split random")
+            raise InputError("the split leaves no events to evaluate on; try --split random")
         split = rows[0]["split"]
         note = (
-            "Sampled: 99 unseen items a user. For comparing with papers, not for choosing a model."
+            "Sampled: 99 unseen items per user. For comparing with papers, not for choosing a model."
             if args.sampled
             else ""
         )
         print_table(*comparison(rows, split, intervals=True), title=f"{split}, with 95% intervals. {note}")
-        (place / "metrics").write_table(pa.Table.from_pylist(rows))
-        (place / "report.html").write_text(
+        (folder / "metrics").write_table(pa.Table.from_pylist(rows))
+        (folder / "report.html").write_text(
             page.render("Evaluation", [sections.evaluation(rows, split, note), sections.data(dataset)])
         )
 
@@ -92,7 +94,7 @@ def tune(args: Namespace, values: dict[str, Any]) -> None:
         for name in [key.partition(".")[0]] if "." in key else settings.models:
             for option in options:
                 config.load({"plugins": settings.plugins, f"{name}.{key.rpartition('.')[2]}": option})
-    with _study(settings, result=args.to) as (spark, output, dataset, place):
+    with _study(settings, result=args.to) as (spark, output, dataset, folder):
         names, trials = model_set.model_names(settings, dataset), []
         with experiments.opened(spark, settings, output, dataset) as experiment:
             tuner = tuning.Tuner(spark, experiment)
@@ -104,7 +106,7 @@ def tune(args: Namespace, values: dict[str, Any]) -> None:
                 }
                 trials += tuner.tune(name, axes if grid else None, args.trials)
         best = tuning.best_of(trials)
-        (place / "trials").write_table(
+        (folder / "trials").write_table(
             pa.Table.from_pylist([t | {"settings": json.dumps(t["settings"])} for t in trials])
         )
         chosen = (
@@ -120,9 +122,9 @@ def tune(args: Namespace, values: dict[str, Any]) -> None:
                 }
             )
         )
-        for file in (place / "best.toml", *([locate(args.to)] if args.to else [])):
+        for file in (folder / "best.toml", *([locate(args.to)] if args.to else [])):
             file.write_text(results.TUNING_MARK + text)
         section = sections.tuning(trials, best)
-        print_table(section.tables[0].header, section.tables[0].rows, title="On the validation rows:")
-        (place / "report.html").write_text(page.render("Tuning", [section]))
+        print_table(section.tables[0].header, section.tables[0].rows, title="On the validation events:")
+        (folder / "report.html").write_text(page.render("Tuning", [section]))
         print(f"Next: recsys train --config {file}")

@@ -1,1 +1,1 @@
-"""One file a model, and the registry."""
+"""One file per model, and the registry."""

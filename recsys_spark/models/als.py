@@ -2,7 +2,7 @@
 
 Each half-sweep rotates both sides into the eigenbasis of the fixed side's Gram matrix. There the term for all the
 unobserved pairs is diagonal: it costs nothing to apply, and preconditions two steps of conjugate gradients.
-Overshooting each step (successive over-relaxation) and balancing the sides each about halve the sweeps needed.
+Successive over-relaxation, and balancing the two sides' norms, each about halve the number of sweeps needed.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from recsys_spark.scoring.vectors import ImplicitFactors, implicit_terms
 from recsys_spark.scoring.weighting import Weighting
 
 BLOCK = 4096  # rows
-OVERSHOOT = 1.5
+OVER_RELAXATION = 1.5
 
 
 def _gram(side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -34,7 +34,7 @@ def _transform(side: np.ndarray, matrix: np.ndarray) -> None:
 
 
 def eigenbasis(fixed: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Rotate all in place, so that `fixed.T @ fixed` is diagonal; and return that diagonal."""
+    """Rotate all the matrices in place so that `fixed.T @ fixed` is diagonal, and return that diagonal."""
     values, basis = _gram(fixed)
     for side in (fixed, *others):
         _transform(side, basis)
@@ -42,12 +42,12 @@ def eigenbasis(fixed: np.ndarray, *others: np.ndarray) -> np.ndarray:
 
 
 def balance(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """In place, the vectors of least total norm that have the same dot products.
+    """Replace both sides, in place, by the vectors of least total norm that have the same dot products.
 
     Their Gram matrices are then equal and diagonal, and that diagonal is returned.
     """
     (a, a_basis), (b, b_basis) = _gram(users), _gram(items)
-    a, b = (np.sqrt(values + 1e-6 * values.max() + 1e-20) for values in (a, b))  # clear of float32's rounding
+    a, b = (np.sqrt(values + 1e-6 * values.max() + 1e-20) for values in (a, b))  # stay above float32 rounding error
     with one_thread():
         left, shared, right = np.linalg.svd((a_basis * a).T @ (b_basis * b))
         _transform(users, a_basis / a @ left * np.sqrt(shared))
@@ -66,11 +66,11 @@ class Als(Model):
     }
     searched = ("regularization", "confidence", "disliked")
 
-    factors: int = setting(64, "Length of a vector.", ge=1, le=1024)
+    factors: int = setting(64, "Number of latent factors.", ge=1, le=1024)
     sweeps: int = setting(6, "Passes over users and items.", ge=1)
     regularization: float = setting(40.0, "L2 penalty. Searched.", gt=0)
     confidence: float = setting(5.0, "Extra weight of an observed pair (alpha). Searched.", ge=0)
-    disliked: float = setting(0.3, "How much a rating that is not liked counts, from 0 to 1. Searched.", ge=0, le=1)
+    disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1. Searched.", ge=0, le=1)
 
     def factorise(self, data: Training) -> tuple[np.ndarray, np.ndarray]:
         """Users' and items' vectors."""
@@ -86,7 +86,7 @@ class Als(Model):
         ]
         diagonal = eigenbasis(items, users)
         for sweep in range(self.sweeps):
-            reach = OVERSHOOT if 0 < sweep < self.sweeps - 1 else 1.0
+            reach = OVER_RELAXATION if 0 < sweep < self.sweeps - 1 else 1.0
             for entries, (w, b), fixed, solved in sides:
                 prior = (diagonal if fixed is items else eigenbasis(users, items)) + self.regularization
                 least_squares.solve(entries, w, b, fixed, prior, np.zeros(len(solved)), solved, 2, reach=reach)

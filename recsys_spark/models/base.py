@@ -1,4 +1,4 @@
-"""A model is its settings; fitting gives a scorer."""
+"""The base classes of models. A model holds only its settings; `fit` returns a scorer."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol, Self, TypeVar
@@ -15,7 +15,7 @@ M = TypeVar("M", bound="Model")
 
 
 class TuningContext(Protocol):
-    """What a model may use to choose its settings. The test events are not here."""
+    """What a model may use to choose its settings. It has no access to the test events."""
 
     data: Training  # the training events of the newest validation fold
     validation_slices: tuple[int, ...]  # that fold's held-out slices
@@ -31,28 +31,28 @@ class TuningContext(Protocol):
         """A model's metrics on validation."""
 
     def search(self, model: M, objective: Callable[[Result], float] | None = None) -> M:
-        """The model with its `searched` settings at their best on validation: by `objective`, or else by its own."""
+        """The model with its `searched` settings tuned on validation, for `objective` or else `model.objective`."""
 
 
 class Model(SettingsGroup):
     name: ClassVar[str]
-    needs: ClassVar[tuple[str, ...]] = ()  # of "ratings", "timestamps" and "catalogue"
-    objective: ClassVar[str] = "ndcg"  # what its settings are chosen by: "ndcg" or "rmse"
+    needs: ClassVar[tuple[str, ...]] = ()  # required inputs: any of "ratings", "timestamps" and "catalogue"
+    objective: ClassVar[str] = "ndcg"  # the metric that tuning optimises: "ndcg" or "rmse"
     cost: ClassVar[int] = 50  # of models that are equally good, the one with the lowest cost is champion
     in_one_task: ClassVar[bool] = True  # its fit needs neither Spark nor TensorFlow
-    space: ClassVar[dict[str, Sequence[Any]]] = {}  # values to try, in order
+    space: ClassVar[dict[str, Sequence[Any]]] = {}  # the search space: each setting's values to try, in order
     searched: ClassVar[tuple[str, ...]] = ()  # the part of the space that every training searches
-    exhaustive: ClassVar[bool] = False  # its fits cost little, so the search tries every value instead of climbing
+    exhaustive: ClassVar[bool] = False  # for cheap fits: search the full grid instead of hill climbing
 
     def fit(self, data: Training) -> Scorer:
         raise NotImplementedError
 
     def floats_per_item(self) -> int:
-        """About how much of the broadcast each item takes."""
+        """Roughly how many floats the fitted model broadcasts per item."""
         return 2 * getattr(self, "factors", 1)
 
     def dependencies(self) -> tuple[str, ...]:
-        """The other models that it holds, where they suit the data."""
+        """The names of the models that this one is built from, where the data supports them."""
         return ()
 
     @classmethod
@@ -81,7 +81,7 @@ class Model(SettingsGroup):
 
 
 class Composite(Model):
-    """A model made of others. `settle` fills in `parts`, each with its own settled settings."""
+    """A model made of others. `tune` fills in `parts`, each with its own tuned settings."""
 
     in_one_task = False
 

@@ -16,7 +16,7 @@ from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import PosteriorFactors, with_ones
 
-# Real noise is not Gaussian. At full weight the likelihood lets the factors explain its tails, and overfit.
+# The weight of the likelihood. Real noise is not Gaussian, so at full weight the factors overfit its tails.
 TEMPER = 0.85
 
 
@@ -29,7 +29,7 @@ class _Side:
         self.present, self.norms = counts > 0, (1 / np.sqrt(np.maximum(counts, 1))).astype(np.float32)
         self.vectors = self._normal(len(counts), width) * np.float32(0.1)
         self.implicit = np.zeros((n_others, width), np.float32)
-        self.pull = np.zeros_like(self.vectors)  # the normalised sum of `implicit` over each row's entries
+        self.implicit_sum = np.zeros_like(self.vectors)  # the normalised sum of `implicit` over each row's entries
         self.centre = np.zeros(width, np.float32)
         self.prior, self.implicit_prior = np.full(width, 10, np.float32), np.full(width, 100, np.float32)
 
@@ -44,14 +44,14 @@ class _Side:
         targets = self.ratings - np.ascontiguousarray(other.vectors[:, -1])[self.entries[1]]
         x, noise = with_ones(other.vectors), self._normal(*self.vectors.shape)
         self.vectors = least_squares.draw(
-            self.entries, targets, x, noise_precision, self.prior, self.centre + self.pull, noise
+            self.entries, targets, x, noise_precision, self.prior, self.centre + self.implicit_sum, noise
         )
-        residuals = self.vectors - self.centre - self.pull
+        residuals = self.vectors - self.centre - self.implicit_sum
         noise = self._normal(*self.implicit.shape)
         least_squares.draw_implicit(
             *other.entries, self.norms, residuals, self.prior, self.implicit_prior, noise, self.implicit
         )
-        self.pull = self.vectors - self.centre - residuals
+        self.implicit_sum = self.vectors - self.centre - residuals
         self.implicit_prior = self._precision(self.implicit[other.present])
         own = residuals[self.present] + self.centre
         self.centre = own.sum(axis=0) / (len(own) + 1) + self._normal(len(self.centre)) / np.sqrt(
@@ -67,8 +67,10 @@ class BayesianMf(Model):
     cost = 40
     space = {"factors": (7, 15, 31)}
 
-    factors: int = setting(15, "Length of a vector, besides the bias.", ge=1, le=256)
-    sweeps: int | None = setting(None, "Gibbs sweeps; the first fifth are discarded. Unset: 80 to 30 by size.", ge=2)
+    factors: int = setting(15, "Number of latent factors, besides the bias.", ge=1, le=256)
+    sweeps: int | None = setting(
+        None, "Gibbs sweeps; the first fifth are discarded. Unset: 80 on small data, down to 30 on large.", ge=2
+    )
 
     def floats_per_item(self) -> int:
         return 4 * self.factors
@@ -80,15 +82,19 @@ class BayesianMf(Model):
         users = _Side((rows.indptr, rows.items), ratings, data.n_items, width, random)
         items = _Side((indptr, row_indices), by_item, len(rows), width, random)
         sweeps = self.sweeps or int(np.clip(8e6 / len(ratings), 30, 80))
-        # The noise is one number, so a million rows tell it as well as all do.
+        # The noise precision is a single number, so a million ratings are enough to estimate it.
         some = slice(None, None, len(ratings) // 1_000_000 + 1)
-        who, what, truth = rows.row_indices()[some].copy(), rows.items[some].copy(), ratings[some]
+        user_of, item_of, truth = rows.row_indices()[some].copy(), rows.items[some].copy(), ratings[some]
         noise_precision, burn_in = 2.0, sweeps // 5
         sums: list[Any] = [0.0] * 6
         for sweep in range(sweeps):
             users.sweep(items, noise_precision)
             items.sweep(users, noise_precision)
-            errors = truth - topn.pair_dots(with_ones(users.vectors), who, items.vectors, what) - users.vectors[who, -1]
+            errors = (
+                truth
+                - topn.pair_dots(with_ones(users.vectors), user_of, items.vectors, item_of)
+                - users.vectors[user_of, -1]
+            )
             noise_precision = TEMPER * random.gamma((1 + len(errors)) / 2, 2 / (1 + float(np.square(errors).sum())))
             if sweep >= burn_in:
                 draws = items.vectors, items.vectors**2, users.implicit, users.centre, users.prior, noise_precision

@@ -1,4 +1,4 @@
-"""What `ease` and `sequence` share: a dense solve over the most rated items, kept sparse."""
+"""What `ease` and `sequence` share: a dense solve over the most rated items, pruned to sparse weights."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,16 +13,19 @@ GRAM_SLOT = "gram"  # item-by-item sums take up to 500 MB, so only the latest ar
 
 class ClosedForm(Model):
     max_items: int = setting(
-        8000, "Only the most rated items are modelled. Memory is about 16 bytes times its square.", ge=1, le=65_535
+        8000,
+        "Only this many of the most rated items are modelled. Memory is about 16 bytes times this number squared.",
+        ge=1,
+        le=65_535,
     )
     kept: int = setting(400, "Weights kept for each item.", ge=1)
-    disliked: float = setting(0.3, "How much a rating that is not liked counts, from 0 to 1. Searched.", ge=0, le=1)
+    disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1. Searched.", ge=0, le=1)
 
     def head(self, data: Training) -> tuple[np.ndarray, np.ndarray]:
         """The items modelled, and each item's position among them or -1.
 
-        Past a thousand, the rarest items that hold a tenth of the rows are left out: the solve is cubic in the
-        number of items, and these are almost never listed.
+        Beyond the top thousand, the rarest items, which together have a tenth of the events, are left out: the solve
+        is cubic in the number of items, and these items are almost never recommended.
         """
         shares = np.cumsum(np.sort(data.items.count)[::-1]) / max(data.items.count.sum(), 1)
         head = data.items.most_rated(min(self.max_items, max(1000, int(np.searchsorted(shares, 0.9)))))
@@ -30,7 +33,7 @@ class ClosedForm(Model):
 
 
 def cholesky(gram: np.ndarray, regularization: float) -> np.ndarray:
-    """The factor of gram + regularization * I, for LAPACK. Only the lower triangle of `gram` is read."""
+    """The Cholesky factor of gram + regularization * I, for LAPACK. Only the lower triangle of `gram` is read."""
     # The floor keeps float32 rounding from making the matrix indefinite.
     matrix = gram.copy()
     matrix.flat[:: len(gram) + 1] += regularization + 1e-3 * gram.diagonal()

@@ -17,7 +17,7 @@ class Ncf(EmbeddingNetwork):
     cost = 60
     space = {"l2": (0.0, 0.001, 0.003, 0.01, 0.03), "dropout": (0.0, 0.1, 0.3), "factors": (16, 32, 64, 128)}
 
-    l2: float = setting(0.003, "Penalty on the embeddings of each row.", ge=0)
+    l2: float = setting(0.003, "L2 penalty on the user and item embeddings of each training example.", ge=0)
 
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.embeddings import RatingLearner

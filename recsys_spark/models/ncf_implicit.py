@@ -22,8 +22,8 @@ class NcfImplicit(EmbeddingNetwork):
 
     factors: int = setting(32, "Length of an embedding.", ge=1, le=1024)
     layers: tuple[PositiveInt, ...] = setting((64, 32, 16), "Widths of the hidden layers.", min_length=1)
-    l2: float = setting(0.001, "Penalty on the embeddings of each row.", ge=0)
-    embedding_rate: float = setting(0.1, "Adagrad's, for the embeddings.", gt=0)
+    l2: float = setting(0.001, "L2 penalty on the user and item embeddings of each training example.", ge=0)
+    embedding_rate: float = setting(0.1, "Adagrad's learning rate, for the embeddings.", gt=0)
     negatives: int = setting(4, "Unseen items drawn for each positive.", ge=1, le=100)
     positives: Literal["any", "liked"] = setting("any", "Which ratings are positives.")
 

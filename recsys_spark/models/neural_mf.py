@@ -22,8 +22,8 @@ class NeuralMf(EmbeddingNetwork):
     factors: int = setting(32, "Length of an embedding.", ge=1, le=1024)
     layers: tuple[PositiveInt, ...] = setting((64,), "Widths of the hidden layers.", min_length=1)
     dropout: float = setting(0.1, "Share of hidden units dropped in training.", ge=0, lt=1)
-    learning_rate: float = setting(0.0003, "Adam's, for the dense layers.", gt=0)
-    l2: float = setting(0.02, "Penalty on the embeddings of each row.", ge=0)
+    learning_rate: float = setting(0.0003, "Adam's learning rate, for the dense layers.", gt=0)
+    l2: float = setting(0.02, "L2 penalty on the user and item embeddings of each training example.", ge=0)
 
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.embeddings import RatingLearner

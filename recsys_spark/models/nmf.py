@@ -22,9 +22,9 @@ class Nmf(Model):
     space = {"regularization": (0.25, 0.5, 1.0, 1.5, 2.2, 3.3, 5.0, 8.0), "factors": (2, 4, 8, 16, 32, 64)}
     searched = ("regularization",)
 
-    factors: int = setting(16, "Length of a vector.", ge=1, le=256)
+    factors: int = setting(16, "Number of latent factors.", ge=1, le=256)
     sweeps: int = setting(10, "Passes over users and items.", ge=1)
-    regularization: float = setting(3.3, "L2 pull towards the mean vector. Searched.", gt=0)
+    regularization: float = setting(3.3, "L2 penalty on the distance from the mean vector. Searched.", gt=0)
 
     def fit(self, data: Training) -> Scorer:
         rows, random = data.rows, data.random()

@@ -16,7 +16,9 @@ class Popularity(Model):
     cost = 0
 
     prior_weight: float | None = setting(
-        None, "Average ratings added to each item's own. Unset: as many as an item at the 90th percentile has.", ge=0
+        None,
+        "Weight of the global mean in the Bayesian average, in ratings. Unset: the 90th percentile of item counts.",
+        ge=0,
     )
 
     def fit(self, data: Training) -> Scorer:

@@ -1,4 +1,4 @@
-"""The models by name. A registered model can be trained, tuned and scored, and takes the contract tests."""
+"""The models by name. A registered model can be trained, tuned and scored, and gets the contract tests."""
 
 import difflib
 import runpy
@@ -51,7 +51,7 @@ def register(model: M) -> M:
 
 
 def with_plugins(paths: Iterable[str]) -> ModelTypes:
-    """The registered models, and those of these files. A file is run once, and again only if it changes."""
+    """The registered models plus those in these plug-in files. A file is run once, and again only if it changes."""
     models = dict(MODELS)
     for path in map(Path, paths):
         if not path.is_file():

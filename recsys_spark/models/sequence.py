@@ -1,8 +1,8 @@
-"""What comes next: a ridge regression from a user's decayed past to their next few items, in closed form.
+"""Next-item prediction: a ridge regression from a user's decayed past to their next few items, in closed form.
 
 At each point t of a history the input is x = sum over a <= t of past^(t - a) * item(a), and the target is
-y = sum over the next `ahead` rows c of future^(c - t - 1) * liking(c) * item(c). The sums over t of x x' and x y'
-are geometric series, so each pair of rows is visited once. Rows of one time are put in a seeded random order.
+y = sum over the next `ahead` events c of future^(c - t - 1) * liking(c) * item(c). The sums over t of x x' and x y'
+are geometric series, so each pair of events is visited once. Events with equal times get a seeded random order.
 """
 
 import numpy as np
@@ -31,9 +31,11 @@ class Sequence(ClosedForm):
     searched = ("regularization", "decay")
 
     regularization: float = setting(300.0, "L2 penalty. Searched.", gt=0)
-    decay: float = setting(6.0, "A row's weight falls by e for each so many later rows. Searched.", gt=0, le=100)
-    ahead: int = setting(10, "How many of the next rows are predicted.", ge=1, le=100)
-    disliked: float = setting(0.3, "How much a next item that is not liked counts, from 0 to 1.", ge=0, le=1)
+    decay: float = setting(
+        6.0, "Number of later events over which an event's weight falls by a factor of e. Searched.", gt=0, le=100
+    )
+    ahead: int = setting(10, "How many of the next events are predicted.", ge=1, le=100)
+    disliked: float = setting(0.3, "Weight of a next item that is not liked, from 0 to 1.", ge=0, le=1)
 
     def fit(self, data: Training) -> Scorer:
         head, position = self.head(data)

@@ -1,4 +1,4 @@
-"""Spark MLlib's ALS: the baseline, and the one fit for which no single machine holds the matrix."""
+"""Spark MLlib's ALS: the baseline, and the only model whose fit is distributed across machines."""
 
 import numpy as np
 
@@ -19,10 +19,12 @@ class SparkAls(Model):
     in_one_task = False
     space = {"regularization": (0.01, 0.03, 0.1, 0.3, 1.0), "confidence": (1.0, 5.0, 20.0), "factors": (16, 32, 64)}
 
-    implicit: bool = setting(True, "False fits the ratings themselves, where there are any.")
-    factors: int = setting(32, "Length of a vector (rank).", ge=1, le=1024)
+    implicit: bool = setting(
+        True, "Fit implicit feedback. If false, fit the rating values, where the data has ratings."
+    )
+    factors: int = setting(32, "Number of latent factors (rank).", ge=1, le=1024)
     sweeps: int = setting(10, "Passes over users and items (maxIter).", ge=1)
-    regularization: float = setting(0.15, "L2 penalty, times a row's count (regParam).", gt=0)
+    regularization: float = setting(0.15, "L2 penalty, times the user's or item's number of events (regParam).", gt=0)
     confidence: float = setting(5.0, "Extra weight of an observed pair (alpha).", ge=0)
 
     def fit(self, data: Training) -> Scorer:

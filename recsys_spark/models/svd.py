@@ -1,7 +1,7 @@
 """Biased matrix factorisation (Koren, Bell and Volinsky, 2009), by alternating least squares.
 
-rating = mean + user bias + item bias + factors . factors. The penalty grows with the root of a row's number of
-ratings, which keeps one default near the best from small data to large.
+rating = mean + user bias + item bias + factors . factors. The penalty grows with the square root of a user's or
+item's number of ratings, which keeps one default near the best from small data to large.
 """
 
 import numpy as np
@@ -28,9 +28,11 @@ class Svd(Model):
     }
     searched = ("factors", "regularization")
 
-    factors: int = setting(31, "Length of a vector, besides the bias. Searched.", ge=1, le=1024)
+    factors: int = setting(31, "Number of latent factors, besides the bias. Searched.", ge=1, le=1024)
     sweeps: int = setting(10, "Passes over users and items.", ge=1)
-    regularization: float = setting(1.3, "L2 penalty, times the root of a row's count. Searched.", gt=0)
+    regularization: float = setting(
+        1.3, "L2 penalty, times the square root of the user's or item's number of ratings. Searched.", gt=0
+    )
 
     def fit(self, data: Training) -> Scorer:
         rows = data.rows

@@ -1,4 +1,4 @@
-"""What a fit is given: some slices of a dataset. No row outside them can be reached from here."""
+"""The data passed to `Model.fit`: some slices of a dataset, with no access to events outside them."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Cache:
-    """Named slots, each holding one result. Asking a slot for another key frees it before computing the new result."""
+    """Named slots, each holding one result. A new key frees the slot's old result before the new one is computed."""
 
     def __init__(self) -> None:
         self._slots: dict[Hashable, tuple[Hashable, Any]] = {}
@@ -64,7 +64,7 @@ class Training:
 
     @property
     def rows(self) -> Interactions:
-        """The training matrix. A user with too few rows in these slices has none here."""
+        """The training matrix. A user with too few events in these slices has an empty row."""
 
         def active() -> Interactions:
             rows = self._loaded.users.in_slices(self.slices)
@@ -75,7 +75,7 @@ class Training:
 
     @property
     def known(self) -> np.ndarray:
-        """bool [items]: has a row in the training matrix."""
+        """bool [items]: whether the item has an event in the training matrix."""
         return self.cached("known", lambda: np.bincount(self.rows.items, minlength=self.n_items) > 0)
 
     @property
@@ -92,7 +92,7 @@ class Training:
         return self._loaded.cache.get(slot or key, compute, key)
 
     def hold_out(self) -> tuple["Training", Interactions, Interactions]:
-        """The same data without its newest slice; and users' histories and target events, as validation has them."""
+        """Hold out the newest slice, as validation does: returns the earlier data, user histories and target events."""
         earlier, later_visits = self.slices[1:], self._loaded.dataset.later_visits
         return Training(self._loaded, earlier), *hold_out(self._loaded.users, earlier, self.slices[:1], later_visits)
 
@@ -108,7 +108,7 @@ class Training:
             self._loaded.cache.drop((repr(model), self.slices))
 
     def standardised(self) -> tuple[np.ndarray, float, float]:
-        """The ratings with mean 0 and deviation 1, so that a penalty means the same on any scale; and both."""
+        """The standardised ratings (so that a penalty means the same on any scale), and the mean and deviation used."""
         values = self.rows.values
         mean, deviation = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64)) or 1.0
         return ((values - mean) / deviation).astype(np.float32), mean, deviation

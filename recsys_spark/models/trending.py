@@ -1,4 +1,4 @@
-"""What is popular now: an item's users, each halving in weight with age, times the share of them who liked it."""
+"""Recent popularity: an item's user count, decayed by a half-life, times the share of those users who liked it."""
 
 import numpy as np
 from pydantic import field_validator
@@ -21,7 +21,7 @@ class Trending(Model):
     searched = ("half_life_days",)
     exhaustive = True
 
-    half_life_days: float = setting(30.0, f"One of {_CHOICES}. Searched.")
+    half_life_days: float = setting(30.0, f"Days in which an event's weight halves: one of {_CHOICES}. Searched.")
 
     @field_validator("half_life_days")
     @classmethod

@@ -1,6 +1,6 @@
-"""A content model: a user tower and an item tower whose unit outputs' dot product is the rating, scaled to [-1, 1].
+"""A content model: the cosine of a user tower's and an item tower's outputs predicts the rating, scaled to [-1, 1].
 
-An item is its genres, year and mean rating; a user is their mean rating by genre. So it scores unrated items too.
+Item features are genres, year and mean rating; user features are mean ratings by genre. So it can score unrated items.
 """
 
 from typing import TYPE_CHECKING
@@ -23,10 +23,13 @@ class TwoTower(Network):
     space = {"learning_rate": (0.0003, 0.001, 0.003), "rare_genre_weight": (0.0, 0.25, 0.5)}
 
     layers: tuple[PositiveInt, ...] = setting(
-        (256, 128, 32), "Widths of each tower; the last is its output.", min_length=1
+        (256, 128, 32), "Widths of each tower's layers; the last is its output.", min_length=1
     )
     rare_genre_weight: float = setting(
-        0.0, "A row weighs its rarest genre's frequency to the minus this power; 0 weighs all alike.", ge=0, le=1
+        0.0,
+        "Weight each event by 1 / (frequency of its item's rarest genre) to this power; 0 gives equal weights.",
+        ge=0,
+        le=1,
     )
 
     def floats_per_item(self) -> int:

@@ -1,4 +1,4 @@
-"""What a run must pass before it is published. The lists are read back from disk, not taken on trust."""
+"""The checks that a run must pass before it is published. They read the written lists back from disk."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -84,18 +84,21 @@ def of_lists(
             Interactions.of(ends, items),
             (ragged(batch[f"listed_{c}"], int)[1] for c in ("rank", "finite")),
         )
-        who, lengths = listed.row_indices(), listed.counts
-        due = np.minimum(n, allowed.sum() - banned_rows.sums(allowed[banned])) * batch["wanted"].fill_null(0).to_numpy()
+        row_indices, lengths = listed.row_indices(), listed.counts
+        expected = (
+            np.minimum(n, allowed.sum() - banned_rows.sums(allowed[banned])) * batch["wanted"].fill_null(0).to_numpy()
+        )
 
         def distinct(values: np.ndarray) -> np.ndarray:
-            return np.diff(from_pair_keys(np.unique(pair_keys(who, values)), size)[0])
+            return np.diff(from_pair_keys(np.unique(pair_keys(row_indices, values)), size)[0])
 
         by_genre = Interactions.of(ends, np.maximum(items, 0)).matrix(np.ones(len(items)), len(allowed)) @ genres
         faults = (
-            (lengths > due) | (lengths < (np.minimum(due, 1) if cap else due)),  # a cap may leave a list short
-            (distinct(ranks) != lengths) | (listed.sums((ranks < 1) | (ranks > lengths[who])) > 0),
+            (lengths > expected)
+            | (lengths < (np.minimum(expected, 1) if cap else expected)),  # a cap may leave a list short
+            (distinct(ranks) != lengths) | (listed.sums((ranks < 1) | (ranks > lengths[row_indices])) > 0),
             distinct(items) != lengths,
-            listed.sums((items < 0) | ~allowed[items] | ~np.isnan(banned_rows.values_of(who, items))) > 0,
+            listed.sums((items < 0) | ~allowed[items] | ~np.isnan(banned_rows.values_of(row_indices, items))) > 0,
             by_genre.data > (cap or np.inf),
             listed.sums(1 - finite) > 0,
         )

@@ -1,4 +1,4 @@
-"""Checking a run against the published one, and against the clock. `--force` overrides these checks."""
+"""Checking a run against the published one, and the age of its input. `--force` overrides these checks."""
 
 import time
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from recsys_spark.storage.output import Manifest
 
 
 class Erasures(NamedTuple):
-    """What the users who were erased since a run held of its input."""
+    """How much of a run's input belonged to users who have been erased since."""
 
     users: int = 0
     rows: int = 0
@@ -34,7 +34,7 @@ class Erasures(NamedTuple):
 
 
 def of_age(data: Manifest, modified: float | None, settings: Settings) -> list[Check]:
-    """By the newest row or, without timestamps, by when the files changed."""
+    """Check the input's age: that of the newest event or, without timestamps, of the files' last change."""
     limit, newest = settings.checks.max_input_age_hours, data["last_time"] or modified
     if limit is None:
         return []
@@ -58,9 +58,9 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
         checks.append(Check(name, now - before <= limit, detail, True))
 
     counts, before = run["data"]["counts"], published["data"]["counts"]
-    # After nights with no run, a window that shrinks steadily has fallen further than it does in one.
-    nights = ((run["data"]["last_time"] or 0) - (published["data"]["last_time"] or np.inf)) / DAY
-    row_limit, user_limit = np.clip(1 + (nights - 1) / 5, 1, 3) * np.array([limits.max_row_drop, limits.max_user_drop])
+    # A steadily shrinking input window loses more over several days without a run, so the limits widen with the gap.
+    days = ((run["data"]["last_time"] or 0) - (published["data"]["last_time"] or np.inf)) / DAY
+    row_limit, user_limit = np.clip(1 + (days - 1) / 5, 1, 3) * np.array([limits.max_row_drop, limits.max_user_drop])
     rows_before, distinct = (
         before["input_rows"] - erased.rows,
         "distinct_events" if before["distinct_events"] else "rows",
@@ -76,7 +76,7 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
     if before["catalogue_items"] and needed and settings.rules.catalogue_only:
         fall("catalogue items", counts["catalogue_items"], before["catalogue_items"], limits.max_catalogue_drop)
     if run["models"] != published["models"]:
-        # The published models may be a week old, so last night's input counts as enough too.
+        # The published models may be a week old, so matching the published run's input size is also enough.
         enough = min(
             published["trained_rows"] - erased.rows, distinct_before if copies < copies_before else rows_before
         )
@@ -90,9 +90,9 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
             limits.max_coverage_drop,
         )
     quality, earlier = run["quality"], published["quality"]
-    same_model = all(run[key] == published[key] for key in ("models", "champion"))  # then both are one figure
+    same_model = all(run[key] == published[key] for key in ("models", "champion"))  # then the two NDCGs are identical
     if quality and earlier and run["split"] == published["split"] and not same_model:
-        apart = quality["high"] < earlier["low"]  # a fall within the noise of few users is no collapse
+        apart = quality["high"] < earlier["low"]  # a fall counts only if the intervals do not overlap
         fall(
             "validation NDCG@10", round(quality["value"], 4), round(earlier["value"], 4), limits.max_quality_drop, apart
         )

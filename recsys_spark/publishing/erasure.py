@@ -20,7 +20,7 @@ def users_to_erase(spark: SparkSession, output: Output, events: Source, given: l
     erased = erased_users.erased(output)
     unknown = {each for text in given for each in (text, *as_list(text)) if not erased.holds(each)}
 
-    def meanings() -> list[str]:
+    def resolved_ids() -> list[str]:
         return [each for text in given for each in (as_list(text) or [text] if text in unknown else [text])]
 
     with output.scratch() as scratch:
@@ -35,10 +35,10 @@ def users_to_erase(spark: SparkSession, output: Output, events: Source, given: l
         for table in tables():
             text = as_text_column(table, USER_ID)
             unknown -= {row[0] for row in table.where(text.isin(list(unknown))).select(text).distinct().collect()}
-            if not unknown & set(meanings()):
-                return meanings()
-    message = f'there is no user "{min(unknown & set(meanings()))}" in {output.root} or in the input'
+            if not unknown & set(resolved_ids()):
+                return resolved_ids()
+    message = f'there is no user "{min(unknown & set(resolved_ids()))}" in {output.root} or in the input'
     if not force:
-        raise InputError(f"{message}, so nobody was erased. Check the ID, or pass --force to bar it all the same")
+        raise InputError(f"{message}, so nobody was erased. Check the ID, or pass --force to record the erasure anyway")
     log.warning(message)
-    return meanings()
+    return resolved_ids()

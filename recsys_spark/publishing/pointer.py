@@ -12,7 +12,7 @@ def point_at(output: Output, run: Folder, catalog_schema: str | None) -> None:
         output.use(replaced.location)  # a reader may have it open
     tables = {name: f"runs/{run.id}/{name}" for name in schema.TABLES}
     try:
-        if catalog_schema:  # first, so that a catalog that is out of reach stops the publish
+        if catalog_schema:  # first, so that an unreachable catalog stops the publish
             _point_views(run, catalog_schema)
         pointer = {"format_version": POINTER_VERSION, "run_id": run.id, "tables": tables}
         (output.root / "current.json").write_json(pointer)

@@ -22,7 +22,7 @@ _LISTED = dict.fromkeys(("recommendations", "model_recommendations", "popular_it
 
 
 def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
-    """With a `run_id`, this also mends a pointer that is damaged or missing."""
+    """With a `run_id`, this also repairs a pointer that is damaged or missing."""
     if not output.ours("runs"):
         raise InputError(f"nothing is published in {output.root}")
     with output.locked():
@@ -38,8 +38,8 @@ def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
         runs = [run for run in output.finished("runs") if run.manifest["verdict"] != "partial"]
         if not settings.force and (barred := _barred_in(target, runs, output, settings)):
             raise NotPublished(
-                f"run {target.id} lists {barred}. Score that night's input again instead, with today's rules and "
-                "--force; or pass --force here if it is the rules that are wrong"
+                f"run {target.id} lists {barred}. Score that run's input again instead, with the current rules "
+                "and --force; or pass --force here if it is the rules that are wrong"
             )
         in_use = (current or runs[0]).manifest["settings"]["store"]["catalog_schema"]
         pointer.point_at(output, target, settings.store.catalog_schema or in_use)
@@ -54,7 +54,7 @@ def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
 
 
 def _barred_in(target: Folder, runs: list[Folder], output: Output, settings: Settings) -> str | None:
-    """Something that the target lists, and that the rollback's own rules or those of the latest runs bar."""
+    """Describe an item in the target's lists that the rollback's own rules, or the latest runs' rules, now bar."""
     passed = next(run for run in runs if run.manifest["verdict"] == "passed")
     found = _barred_by(target, passed, output, settings)
     return found or (_barred_by(target, runs[0], output, Settings()) if runs[0] is not passed else None)
@@ -71,9 +71,9 @@ def _barred_by(target: Folder, latest: Folder, output: Output, settings: Setting
         exclusions = [pa.Table.from_pandas(own.exclusions.toPandas())] if own.exclusions else []
     if (latest.location / "exclusions").exists():
         exclusions.append((latest.location / "exclusions").read_table())
-    trusted = latest.manifest["verdict"] == "passed"  # a refused run's input, its catalogue too, may be cut off
+    trusted = latest.manifest["verdict"] == "passed"  # a refused run's input or catalogue may be truncated
     allowed[barred if trusted else barred[dataset.in_catalogue[barred]]] = False
-    # An item that the run's input lacks is barred by the rules that say what may be listed, and not by the others.
+    # An item that the run's input lacks is barred only by allow-list rules: catalogue_only, allow(_file) and where.
     by_catalogue = in_force.catalogue_only and dataset.counts["catalogue_items"]
     only_known = trusted and (
         by_catalogue or any(each.allow or each.allow_file or each.where for each in (in_force, given))

@@ -27,7 +27,7 @@ LIBRARIES = "numpy", "numba", "scipy", "pyarrow", "tensorflow", "petastorm", "li
 
 
 class DraftRun:
-    """Call its methods in their order here, the last two with the output locked."""
+    """Call its methods in the order they are defined, the last two with the output locked."""
 
     def __init__(self, scoring: ScoringRun, output: Output, folder: Location, started: datetime) -> None:
         self.scoring, self.output, self.folder, self.settings = scoring, output, folder, scoring.settings
@@ -86,7 +86,7 @@ class DraftRun:
         """Compare this run with the published one, and give it its verdict."""
         partial = bool(self.settings.score.users_file)
         if not erased_users.is_clean(self.output, self.scoring.dataset.manifest):
-            self.checks.append(Check("erasure", False, "a user was erased while this run was going"))
+            self.checks.append(Check("erasure", False, "a user was erased while this run was in progress"))
         if published and not partial:
             earlier = Dataset(self.output.open("datasets", published.manifest["dataset"]))
             erased = comparison.Erasures.since(self.scoring.spark, earlier, self.scoring.erased)

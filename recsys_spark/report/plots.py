@@ -49,7 +49,7 @@ def _figure(caption: str, out: io.BytesIO) -> Figure:
 def ranked(
     caption: str, rows: Mapping[str, Mapping[str, Any]], x: str, champion: str = "", bars: bool = True
 ) -> Figure:
-    """A `value` for each name, with its interval where it has `low` and `high`."""
+    """A bar or dot for each name's `value`, with its interval where it has `low` and `high`."""
     out, values = io.BytesIO(), [row["value"] for row in rows.values()]
     colours = [GREEN if name == champion else GREY if champion else BLUE for name in rows]
     with _axes(out, x, height=0.75 + 0.27 * len(rows), left=0.25 + 0.085 * max(map(len, rows))) as axes:
@@ -65,7 +65,7 @@ def ranked(
 
 
 def columns(caption: str, labels: Sequence[Any], heights: Sequence[float], x: str, y: str) -> Figure:
-    """Labels are names, or numbers that place their columns."""
+    """A column chart. Labels are category names, or numbers that give the columns' x positions."""
     out = io.BytesIO()
     with _axes(out, x, y) as axes:
         gap = 1 if isinstance(labels[0], str) or len(labels) < 2 else np.diff(labels).min()

@@ -1,4 +1,4 @@
-"""A run's report. It first answers: should I trust tonight's lists?"""
+"""A run's report. It opens with the verdict and the checks, which say whether the run's lists can be trusted."""
 
 from datetime import datetime
 
@@ -20,22 +20,22 @@ from recsys_spark.training.saved import SavedModels
 SAMPLE_USERS, SAMPLE_ITEMS, SHOWN = 3, 4, 10
 SHOWN_FEATURES = 15
 _SPLITS = {
-    "random": "a random share of the rows",
-    "next": "each user's last few rows",
-    "time": "the latest stretch of time",
+    "random": "a random share of the events",
+    "next": "each user's last few events",
+    "time": "the most recent period",
 }
 
 
-def render(run: Manifest, place: Location, dataset: Dataset, models: SavedModels, published: Folder | None) -> str:
+def render(run: Manifest, folder: Location, dataset: Dataset, models: SavedModels, published: Folder | None) -> str:
     trained = models.manifest
     parts = [
-        _trust(run, trained, published),
+        _checks(run, trained, published),
         sections.data(dataset),
         _ratings(trained),
         _ranking(run, trained),
         _features(trained),
-        _users(place, dataset),
-        _similar(place, dataset),
+        _users(folder, dataset),
+        _similar(folder, dataset),
         _times(run, trained),
     ]
     return page.render(f"Run {run['run_id']}", parts, _verdict(run, trained))
@@ -61,7 +61,7 @@ def _verdict(run: Manifest, trained: Manifest) -> Verdict:
             rival = max(rivals, key=lambda name: ndcg[name]["value"])
             tiles[f"Best other: {rival}"] = f"{ndcg[rival]['value']:.3f}"
             if ndcg[rival]["low"] > ndcg[champion]["high"] and rival not in BASELINES:
-                text += f" On the test rows, {rival} is clearly better."
+                text += f" On the test events, {rival} is clearly better."
     tiles |= {
         "Items listed": f"{run['lists']['listed_items']:,}",
         "Fallback lists": f"{run['lists']['fallback_share']:.1%}",
@@ -69,7 +69,7 @@ def _verdict(run: Manifest, trained: Manifest) -> Verdict:
     return Verdict(run["verdict"] != "refused" and not failed, headline, text, tiles)
 
 
-def _trust(run: Manifest, trained: Manifest, published: Folder | None) -> Section:
+def _checks(run: Manifest, trained: Manifest, published: Folder | None) -> Section:
     rows = [[check["name"], "passed" if check["passed"] else "FAILED", check["detail"]] for check in run["checks"]]
     tables = [Table((), rows, "Checks", ["bad" * (row[1] == "FAILED") for row in rows])]
     if published:
@@ -85,7 +85,7 @@ def _trust(run: Manifest, trained: Manifest, published: Folder | None) -> Sectio
             "Validation NDCG@10": lambda each: (each["quality"] or {}).get("value"),
         }
         changes = [[name, of(published.manifest), of(run)] for name, of in figures.items()]
-        tables.append(Table(["", "Last run", "Tonight"], changes, "What changed"))
+        tables.append(Table(["", "Last run", "This run"], changes, "What changed"))
     if run["live"]:
         live = [
             [LABELS[key], row["value"], f"{row['low']:.4f} to {row['high']:.4f}"]
@@ -93,11 +93,13 @@ def _trust(run: Manifest, trained: Manifest, published: Folder | None) -> Sectio
             if (key := (row["metric"], row["k"])) in LABELS
         ]
         tables.append(
-            Table(["", "Value", "95% interval"], live, "The last run's lists, against what users then picked")
+            Table(["", "Value", "95% interval"], live, "Backtest: the last run's lists against users' later events")
         )
     notes = trained["data"]["split_note"], None if published else "This is the first run."
-    text = " ".join([f"Models are judged on {_SPLITS[run['split']]}, held out of training.", *filter(None, notes)])
-    return Section("Trust", text, sections.metric(trained["metrics"], "test", ("ndcg", 10), run["champion"]), tables)
+    text = " ".join([f"Models are evaluated on {_SPLITS[run['split']]}, held out of training.", *filter(None, notes)])
+    return Section(
+        "Checks and quality", text, sections.metric(trained["metrics"], "test", ("ndcg", 10), run["champion"]), tables
+    )
 
 
 def _ratings(trained: Manifest) -> Section:
@@ -117,7 +119,7 @@ def _ratings(trained: Manifest) -> Section:
             plots.predicted_against_actual(
                 f"Predicted against actual, by {found['model']}", found["actual"], found["quantiles"]
             ),
-            plots.columns(f"Residuals of {found['model']}", middles, heights, "predicted less actual", "test rows"),
+            plots.columns(f"Residuals of {found['model']}", middles, heights, "predicted minus actual", "test events"),
         ]
     return Section("Training and rating error", "", figures)
 
@@ -127,11 +129,11 @@ def _ranking(run: Manifest, trained: Manifest) -> Section:
     groups = trained["diagnostics"]["by_activity"]
     by_activity = [[model, *(f"{group[model]:.4f}" for group in groups.values())] for model, *_ in rows]
     marks = ["good" * (row[0] == run["champion"]) for row in rows]
-    tables = [Table(header, rows, "On the test rows", marks, True)] if rows else []
+    tables = [Table(header, rows, "On the test events", marks, True)] if rows else []
     if groups:
         tables.append(
             Table(
-                ["Model", *(f"{name} rows" for name in groups)],
+                ["Model", *(f"{name} events" for name in groups)],
                 by_activity,
                 "NDCG@10 by how active the user is",
                 marks,
@@ -140,7 +142,7 @@ def _ranking(run: Manifest, trained: Manifest) -> Section:
         )
     text = (
         "Likability is the mean held-out rating of the listed items that users did pick. Coverage is the share of the "
-        "catalogue in some judged user's list. Novelty is the mean rarity of a listed item, in bits."
+        "catalogue in any evaluated user's list. Novelty is the mean rarity of a listed item, in bits."
     )
     return Section("Ranking", text, (), tables)
 
@@ -151,7 +153,7 @@ def _features(trained: Manifest) -> Section:
         largest = sorted(features.items(), key=lambda feature: -sum(feature[1]))[:SHOWN_FEATURES]
         rows = [[name, *(f"{share:.1%}" for share in shares)] for name, shares in largest]
         tables.append(
-            Table(["Feature", "Linear model", "Trees"], rows, f"The main features of {model}, of {len(features)}")
+            Table(["Feature", "Linear model", "Trees"], rows, f"The main features of {model} ({len(features)} in all)")
         )
     text = "Each feature's share of the linear model's standardised weights, and of the loss that the trees remove."
     return Section("Feature importance", text, (), tables)
@@ -161,12 +163,12 @@ def _name(dataset: Dataset, item: int) -> str:
     return str(dataset.catalogue[TITLE][int(item)].as_py() or dataset.catalogue[ITEM_ID][int(item)].as_py())[:200]
 
 
-def _users(place: Location, dataset: Dataset) -> Section:
+def _users(folder: Location, dataset: Dataset) -> Section:
     users = dataset.users(pc.field(schema.DRAW) < 10 * SAMPLE_USERS / dataset.counts["users"])
     by_activity = np.argsort(users.counts, kind="stable")
     users = users.take(np.unique(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(users)).astype(int)]))
     ids = dataset.user_ids(users.user_idx)[USER_ID]
-    lists = (place / "recommendations").rows_with(USER_ID, ids).sort_by(RANK)
+    lists = (folder / "recommendations").rows_with(USER_ID, ids).sort_by(RANK)
     tables = []
     for at, user in enumerate(ids.to_pylist()):
         own, listed = users.take(np.array([at])), lists.filter(pc.equal(lists[USER_ID], ids[at])).slice(0, SHOWN)
@@ -182,17 +184,17 @@ def _users(place: Location, dataset: Dataset) -> Section:
             for item, reason, source in zip(items, reasons, listed[schema.SOURCE].to_pylist(), strict=True)
         ]
         tables += [
-            Table(["Item", "Value"], history, f"User {user}: the latest of {len(own.items):,} rows"),
-            Table(["Item", "Because of"], rows, f"User {user}: tonight's list"),
+            Table(["Item", "Value"], history, f"User {user}: the latest of {len(own.items):,} events"),
+            Table(["Item", "Because of"], rows, f"User {user}: recommendations"),
         ]
     return Section("Sample users", "", (), tables)
 
 
-def _similar(place: Location, dataset: Dataset) -> Section:
+def _similar(folder: Location, dataset: Dataset) -> Section:
     items = dataset.items().most_rated(SAMPLE_ITEMS)
     ids = dataset.catalogue[ITEM_ID].take(items).combine_chunks()
     found = (
-        (place / "similar_items").read_table(filters=pc.field(ITEM_ID).isin(ids) & (pc.field(RANK) <= 5)).sort_by(RANK)
+        (folder / "similar_items").read_table(filters=pc.field(ITEM_ID).isin(ids) & (pc.field(RANK) <= 5)).sort_by(RANK)
     )
     tables = []
     for item, own in zip(items, ids, strict=True):
@@ -202,7 +204,7 @@ def _similar(place: Location, dataset: Dataset) -> Section:
             [_name(dataset, other), f"{score:.2f}"]
             for other, score in zip(others, near[schema.SCORE].to_pylist(), strict=True)
         ]
-        tables += [Table(["Item", "Cosine"], rows, f"Like {_name(dataset, item)}")] if rows else []
+        tables += [Table(["Item", "Cosine"], rows, f"Similar to {_name(dataset, item)}")] if rows else []
     return Section("Similar items", "", (), tables)
 
 

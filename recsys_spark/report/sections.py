@@ -20,19 +20,23 @@ def data(dataset: Dataset) -> Section:
     values, heights = zip(*found["values"], strict=True)
     labels = list(values) if dataset.scale.rated else [f"{value:g}" for value in values]
     figures = [
-        plots.columns(f"Distribution of {dataset.scale.feedback}", labels, heights, "value", "rows"),
-        plots.columns("Rows a user", starts, by_size[first:].tolist(), "rows, from this many", "users"),
+        plots.columns(f"Distribution of {dataset.scale.feedback}", labels, heights, "value", "events"),
+        plots.columns("Events per user", starts, by_size[first:].tolist(), "events (lower bound of the bin)", "users"),
         plots.lines(
-            "The long tail of items", {"": (ranks.tolist(), counts[ranks - 1].tolist())}, "item, by rank", "rows", "xy"
+            "The long tail of items",
+            {"": (ranks.tolist(), counts[ranks - 1].tolist())},
+            "item, by rank",
+            "events",
+            "xy",
         ),
     ]
-    return Section("The data", "", figures, [Table((), list(describe.facts(dataset).items()), "In figures")])
+    return Section("The data", "", figures, [Table((), list(describe.facts(dataset).items()), "Summary")])
 
 
 def corner(dataset: Dataset) -> Section:
     return Section(
         "A corner of the matrix",
-        "The first users, at the most rated items.",
+        "The first users, by the most rated items.",
         (),
         [Table(*describe.corner(dataset), wide=True)],
     )
@@ -90,4 +94,6 @@ def tuning(trials: list[dict], best: dict[str, dict]) -> Section:
         ["good" * bool(row[-1]) for row in rows],
         True,
     )
-    return Section("Tuning", "Trials are judged on the validation rows. The test rows play no part.", figures, [table])
+    return Section(
+        "Tuning", "Trials are evaluated on the validation events. The test events are not used.", figures, [table]
+    )

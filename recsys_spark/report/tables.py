@@ -23,7 +23,7 @@ def by_model(rows: list[dict], split: str, metric: str, k: int | None = 10) -> d
 
 
 def comparison(rows: list[dict], split: str, intervals: bool = False) -> tuple[list[str], list[list[Any]]]:
-    """A header and a row a model. Beside the test figures stands the validation NDCG that chose the champion."""
+    """A header and one row per model. The test table also shows the validation NDCG that chose the champion."""
     columns = {"Validation NDCG@10": by_model(rows, "validation", "ndcg")} if split == "test" else {}
     columns |= {label: by_model(rows, split, *key) for key, label in LABELS.items()}
     columns = {label: column for label, column in columns.items() if column}

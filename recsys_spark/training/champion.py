@@ -16,13 +16,13 @@ def choose(
         return settings.champion, "named in the settings"
     ndcg = {name: result.ratio("ndcg") for name, result in validation.items()}
     if not any(ratio.bottom.any() for ratio in ndcg.values()):
-        return "als" if "als" in ndcg else next(iter(ndcg)), "a default: there were no validation rows to choose by"
+        return "als" if "als" in ndcg else next(iter(ndcg)), "a default: there were no validation events to choose by"
     best = max(ndcg, key=lambda name: ndcg[name].top.sum())
     margin = settings.train.switch_margin
     if margin is not None and published in ndcg and metrics.paired_z_score(ndcg[best], ndcg[str(published)]) <= margin:
         why = "it has the best" if published == best else f"{best} is not clearly better on"
         return str(published), f"kept, as {why} validation NDCG@10"
-    # The ranker combines the others, so on thin evidence it is the safer choice, not the one that must prove itself.
+    # The ranker combines the others, so with few users it wins unless another model is clearly better.
     if few_users and settings.train.noise is None and "ranker" in ndcg:
         if best == "ranker":
             return best, "the best validation NDCG@10"
@@ -37,7 +37,7 @@ def choose(
 
 
 def best_fallback(validation: Validation, lists: list[Model]) -> str:
-    """The non-personal list with the best NDCG@10. With nothing to judge by, the most picked items."""
+    """The non-personal list with the best NDCG@10. With no validation events, the most picked items."""
     if not validation.can_evaluate("ndcg"):
         return "most_picked" if any(model.name == "most_picked" for model in lists) else lists[0].name
     return max(lists, key=lambda model: validation.objective_value(validation.fitted(model), "ndcg")).name

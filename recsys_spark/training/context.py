@@ -52,7 +52,7 @@ class ValidationContext:
         return self.validation.results([self.validation.fitted(model)])[0]
 
     def trials(self, n_settings: int) -> int:
-        """How many fits a search may make. By default, enough to move each setting once and one of them twice."""
+        """How many fits a search may make. The default is enough to step each setting once and one of them twice."""
         by_size = min(16_000_000 // max(len(self.data.rows.items), 1), 8) // len(self.validation.folds)
         return self.settings.train.trials or max(by_size, n_settings + 2)
 

@@ -1,4 +1,4 @@
-"""`recsys evaluate`: cross-validation, and the literature's sampled protocol."""
+"""`recsys evaluate`: cross-validation, and the sampled leave-one-out protocol used in papers."""
 
 from collections import defaultdict
 
@@ -18,7 +18,7 @@ NEGATIVES = 99
 
 
 def split_for(settings: Settings, folds: int, sampled: bool) -> Settings:
-    """Settings whose slices make the folds."""
+    """The settings, with the split changed so that its slices form the folds."""
     kind = settings.split.kind or "random"
     changes = {"kind": kind, "parts": 2 * folds if kind == "random" else max(settings.split.parts, folds + 4)}
     split = settings.split.model_copy(update={"kind": "next", "holdout": 1} if sampled else changes)
@@ -26,21 +26,21 @@ def split_for(settings: Settings, folds: int, sampled: bool) -> Settings:
 
 
 def _fitted(experiment: Experiment, names: list[str], known: tuple[int, ...]) -> dict[str, Scorer]:
-    """As `train` would fit them, had it only these slices."""
+    """The models, tuned and fitted as `train` would if it had only the `known` slices."""
     context = experiment.context(known)
     data = experiment.loaded.of(known) if len(experiment.loaded.of(known).rows.items) else None
     return {name: data.fitted(context.tuned(name)) for name in names} if data else {}
 
 
 def cross_validate(experiment: Experiment, names: list[str], folds: int) -> list[dict]:
-    """Under `random` each fold is a share of the rows. Under `next` and `time` each goes one slice further back."""
+    """Under `random` each fold is a share of the events. Under `next` and `time` each goes one slice further back."""
     dataset, results = experiment.loaded.dataset, defaultdict(list)
     for fold in range(folds):
         log.info("fold %d of %d", fold + 1, folds)
         if dataset.split == "random":
             held: tuple[int, ...] = 2 * fold, 2 * fold + 1
             known = dataset.slices[held[-1] + 1 :] + dataset.slices[: held[0]]
-            experiment.loaded.cache = Cache()  # no fit of one fold serves another
+            experiment.loaded.cache = Cache()  # random folds share no fits
         else:
             held, known = (fold,), dataset.slices[fold + 1 :]
         evaluator = experiment.evaluator(known, held)
@@ -51,7 +51,7 @@ def cross_validate(experiment: Experiment, names: list[str], folds: int) -> list
 
 
 def sampled(experiment: Experiment, names: list[str]) -> list[dict]:
-    """Each user's last row is ranked among 99 items that they have no row for. A tie counts against the model."""
+    """Each user's last event is ranked among 99 items that they have not seen. A tie counts against the model."""
     dataset, rows = experiment.loaded.dataset, []
     evaluator = experiment.evaluator(dataset.slices[1:], dataset.slices[:1])
     pool = np.flatnonzero(dataset.items().count > 0).astype(np.int32)

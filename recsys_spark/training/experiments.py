@@ -1,4 +1,4 @@
-"""Loading what training needs, and settling each model's settings on validation rows."""
+"""Loading what training needs, and tuning each model's settings on validation events."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -32,7 +32,7 @@ class Experiment:
     settings: Settings
     loaded: LoadedDataset
     evaluated: Interactions
-    everyone: Interactions  # a sample that also holds the users who came only once
+    everyone: Interactions  # a sample that also includes the users with only one visit
     timings: dict[str, float]
 
     def hold_out(self, slices: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -45,7 +45,7 @@ class Experiment:
         return Evaluator(self.loaded.dataset, users, known, held, popularity, cold_users)
 
     def validation(self, slices: tuple[int, ...], cold_users: bool = False) -> Validation:
-        """Each of the newest of these slices is predicted from those before it."""
+        """Validation folds: each holds out one of the newest slices, and trains on the slices before it."""
         folds: list[tuple[Training, Evaluator]] = []
         for _ in range(self.loaded.dataset.validation_folds):
             slices, held = self.hold_out(slices)
@@ -74,7 +74,7 @@ def opened(
             if not len(users):
                 raise InputError("no user is left to train on: lower train.min_ratings, or raise train.max_rows")
             if len(users) < counts["users"]:
-                log.info("training on the %s users with %d or more rows", f"{len(users):,}", activity)
+                log.info("training on the %s users with %d or more events", f"{len(users):,}", activity)
             evaluated, everyone = _evaluation_samples(dataset, train.judged_users, every_slice)
         scratch = cleanup.enter_context(output.scratch())
         cluster = SparkEvents(spark, dataset, scratch, cleanup, train.min_ratings, activity, settings.seed)
@@ -83,7 +83,7 @@ def opened(
 
 
 def _evaluation_samples(dataset: Dataset, size: int, every_slice: bool) -> tuple[Interactions, Interactions]:
-    """Seeded samples of the users with held-out events: of those who can be evaluated, and of all."""
+    """Two seeded samples of the users with held-out events: one of those who can be evaluated, and one of all."""
     held_out = pc.field(schema.NEWEST_SLICE) <= (len(dataset.slices) if every_slice else dataset.validation_folds)
 
     def drawn(among: str) -> pc.Expression:

@@ -19,7 +19,7 @@ def require(name: str, settings: Settings, dataset: Dataset) -> None:
 
 
 def model_names(settings: Settings, dataset: Dataset) -> list[str]:
-    """The models asked for or, by default, those that the data supports. Refuses at once what could not be fitted."""
+    """The models asked for or, by default, those that the data supports. Fails early if one cannot be fitted."""
     names = list(settings.models) or [name for name in DEFAULT_MODELS if supported(name, settings, dataset)]
     if not settings.models and dataset.counts["rows"] > 5_000_000 and "bayesian_mf" in names:
         names.remove("bayesian_mf")  # it would take a fifth of the run, and seldom gives the best lists

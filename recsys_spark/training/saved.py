@@ -20,26 +20,26 @@ from recsys_spark.storage.output import Folder, Manifest, Output
 
 
 class SavedModels:
-    """One training's models."""
+    """The models saved by one training run."""
 
     def __init__(self, folder: Folder) -> None:
         self.id, self.location, self.manifest = folder.id, folder.location, folder.manifest
         self.champion: str = self.manifest["champion"]
-        self.names: list[str] = self.manifest["models"]  # those asked for; the non-personal lists are saved in any case
+        self.names: list[str] = self.manifest["models"]  # those asked for; the non-personal lists are always saved
         self.learned: list[str] = self.manifest["learned"]  # the networks with a table of user vectors
         self.fallback: str = self.manifest["fallback"]  # the non-personal list that did best on validation
 
     @cached_property
     def scorers(self) -> dict[str, Scorer]:
-        """The best on validation first."""
+        """The scorers by model name, the best on validation first."""
         return serialization.load(self.location)
 
     def for_dataset(self, dataset: Dataset, items: ItemStats) -> dict[str, Scorer]:
         trained, scale = self.manifest["data"]["scale"], dataset.scale
-        reach = max(scale.high - trained["high"], trained["low"] - scale.low) / (
+        overhang = max(scale.high - trained["high"], trained["low"] - scale.low) / (
             trained["high"] - trained["low"] or np.inf
         )
-        if scale.feedback != trained["feedback"] or (scale.rated and reach > 0.5):
+        if scale.feedback != trained["feedback"] or (scale.rated and overhang > 0.5):
             raise InputError(
                 "the models were trained on {feedback} from {low:g} to {high:g}".format(**trained)
                 + f", and the input has {scale.feedback} from {scale.low:g} to {scale.high:g}: train again"
@@ -51,12 +51,12 @@ class SavedModels:
         by_content = [name for name, each in self.scorers.items() if any(part.uses_catalogue for part in each.family())]
         if by_content and len(dataset.manifest["inputs"]) < len(self.manifest["data"]["inputs"]):
             raise InputError(f"{min(by_content)} was trained with a catalogue: pass it with --items, or train again")
-        was = positions(dataset.catalogue[ITEM_ID], (self.location / "items").read_table()[ITEM_ID])
-        if (was < 0).all():
+        trained_idx = positions(dataset.catalogue[ITEM_ID], (self.location / "items").read_table()[ITEM_ID])
+        if (trained_idx < 0).all():
             raise InputError(
                 "the models know none of the input's items: train again, or check the order of the columns"
             )
-        refresh = Refresh(items, was)
+        refresh = Refresh(items, trained_idx)
         return {name: refresh(scorer) for name, scorer in self.scorers.items()}
 
     def has(self, name: str) -> bool:
@@ -69,9 +69,9 @@ class SavedModels:
 
 
 def save(output: Output, dataset: Dataset, scorers: dict[str, Scorer], manifest: Manifest) -> SavedModels:
-    place = output.begin("models")
-    serialization.save(scorers, place)
-    (place / "items").write_table(dataset.catalogue.select([ITEM_ID]))
+    folder = output.begin("models")
+    serialization.save(scorers, folder)
+    (folder / "items").write_table(dataset.catalogue.select([ITEM_ID]))
     members = {member for scorer in scorers.values() for member in scorer.family()}
     learned = {each.key: each.user_side for each in members if isinstance(each, Mlp) and each.user_side}
     for key, side in learned.items():
@@ -79,15 +79,15 @@ def save(output: Output, dataset: Dataset, scorers: dict[str, Scorer], manifest:
         vectors = as_lists(np.arange(len(side.vectors) + 1) * side.vectors.shape[1], side.vectors.ravel())[0]
         # `user_idx` is replaced by the row's number, which is also the user's input to the .keras file.
         table = pa.table({USER_ID: users[USER_ID], USER_IDX: np.arange(len(users)), "vector": vectors})
-        (place / "users" / key).write_table(table)
+        (folder / "users" / key).write_table(table)
     for network in filter(None, (getattr(member, "network", None) for member in members)):
-        with (place / f"{network.name}.keras").replacing() as draft:
+        with (folder / f"{network.name}.keras").replacing() as draft:
             network.save(draft)
-    return SavedModels(Folder.finish(place, manifest | {"learned": sorted(learned), "dataset": dataset.id}))
+    return SavedModels(Folder.finish(folder, manifest | {"learned": sorted(learned), "dataset": dataset.id}))
 
 
 def newest_accepted(output: Output, as_of: datetime | None = None) -> SavedModels | None:
-    """Not withdrawn, not trained on a user since erased and, for a past date, not trained on anything after it."""
+    """The newest models that are not withdrawn, and were trained on no erased user and no event from `as_of` on."""
     with output.locked():
         for folder in output.finished("models"):
             data = folder.manifest["data"]

@@ -9,7 +9,7 @@ Point = dict[str, Any]  # a value for each of some settings
 Space = Mapping[str, Sequence[Any]]  # each setting's values, in order
 Strategy = Generator[list[Point], list[float], None]  # it is sent its points' objective values; higher is better
 
-WAVE = 4  # points that Optuna proposes at a time: fixed, so that the search repeats on any cluster
+WAVE = 4  # points that Optuna proposes at a time: fixed, so that results are the same on any cluster
 
 
 def search(strategy: Strategy, evaluate: Callable[[list[Point]], list[float]]) -> None:
@@ -25,7 +25,7 @@ def grid(space: Space) -> Strategy:
 
 
 def climb(space: Space, start: Point, budget: int) -> Strategy:
-    """Step along each setting in turn while that helps. One trial of the budget is reserved for each setting."""
+    """Hill climbing: step each setting in turn while the objective improves. One trial is reserved per setting."""
     best, left = start, budget - 1
     (best_value,) = yield [best]
     for later, (name, values) in zip(reversed(range(len(space))), space.items(), strict=True):

@@ -21,7 +21,7 @@ from recsys_spark.training.saved import SavedModels
 
 
 def settings_hash(settings: Settings) -> str:
-    """A key for every setting that bears on training."""
+    """A hash of every setting that affects training, and of the plug-in files."""
     chosen = settings.model_dump(include={"models", "champion", "seed", "data", "split", "train", "given"})
     return key_of(chosen, [Path(path).read_text(encoding="utf-8") for path in settings.plugins])
 

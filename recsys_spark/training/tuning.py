@@ -1,4 +1,4 @@
-"""`recsys tune`: a grid, or a budgeted search by Optuna, judged on the validation rows."""
+"""`recsys tune`: a grid, or a budgeted search by Optuna, evaluated on the validation events."""
 
 import time
 from dataclasses import replace
@@ -17,7 +17,7 @@ from recsys_spark.training import search
 from recsys_spark.training.experiments import Experiment
 from recsys_spark.training.validation import Validation
 
-TASK_ROWS = 5_000_000  # a larger matrix is not copied to executors
+MAX_BROADCAST_EVENTS = 5_000_000  # a larger matrix is not copied to executors
 
 Trial = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Tuner:
     def __init__(self, spark: SparkSession, experiment: Experiment) -> None:
         loaded, self.spark, self.settings = experiment.loaded, spark, experiment.settings
         self.context, self.shared = experiment.context(loaded.dataset.slices[1:]), None
-        if len(loaded.users.items) <= TASK_ROWS:
+        if len(loaded.users.items) <= MAX_BROADCAST_EVENTS:
             bare, folds = replace(loaded, cluster=None, cache=Cache()), self.context.validation.folds
             self.shared = broadcast(spark, Validation([(bare.of(data.slices), evaluator) for data, evaluator in folds]))
 
@@ -39,7 +39,7 @@ class Tuner:
         context, shared = self.context, self.shared
         models = [registry.configured(name, self.settings, point) for point in points]
         if not context.validation.can_evaluate(models[0].objective):
-            raise InputError("the split leaves no validation rows to tune by; try --split random")
+            raise InputError("the split leaves no validation events to tune by; try --split random")
 
         def in_task(model: Model) -> tuple[float, float]:
             assert shared is not None
@@ -67,7 +67,7 @@ class Tuner:
         return trials
 
     def _on_driver(self, model: Model) -> tuple[float, float]:
-        """A network stops early, and a composite needs its parts."""
+        """Run a trial through `tune`, which gives a network early stopping and a composite its parts."""
         started, context = time.perf_counter(), self.context
         tuned = model.tune(context)
         objective_value = context.validation.objective_value(context.validation.fitted(tuned), model.objective)
@@ -75,7 +75,7 @@ class Tuner:
         return abs(objective_value), time.perf_counter() - started
 
     def tune(self, name: str, axes: search.Space | None, budget: int) -> list[Trial]:
-        """Every combination of `axes` or, without them, `budget` points of the model's own space."""
+        """Try every combination of `axes` or, without them, `budget` points of the model's own space."""
         model, trials = registry.configured(name, self.settings), list[Trial]()
         space = {key: values for key, values in model.space.items() if key not in model.model_fields_set}
         if axes is None and not space:
@@ -97,7 +97,7 @@ def _objective_value(trial: Trial) -> float:
 
 
 def best_of(trials: list[Trial]) -> dict[str, Trial]:
-    """By model."""
+    """The best trial of each model."""
     ranked = sorted(trials, key=_objective_value, reverse=True)
     names = dict.fromkeys(trial["model"] for trial in trials)
     return {name: next(trial for trial in ranked if trial["model"] == name) for name in names}

@@ -17,11 +17,11 @@ class Validation:
         return any(evaluator.can_evaluate(objective) for _, evaluator in self.folds)
 
     def fit(self, model: Model) -> list[Scorer]:
-        """A scorer for each fold, which is not cached."""
+        """A newly fitted scorer for each fold. The fits are not cached."""
         return [model.fit(data) for data, _ in self.folds]
 
     def fitted(self, model: Model) -> list[Scorer]:
-        """A scorer for each fold, fitted once."""
+        """A scorer for each fold, fitted once and then cached."""
         return [data.fitted(model) for data, _ in self.folds]
 
     def remember(self, model: Model, scorers: list[Scorer]) -> None:
@@ -33,7 +33,7 @@ class Validation:
             data.forget(*models)
 
     def results(self, fits: list[list[Scorer]], objective: str | None = None) -> list[Result]:
-        """For each fit, which is a scorer for each fold, its metrics pooled over the folds."""
+        """Each fit's metrics, pooled over the folds. A fit is a list of one scorer per fold."""
         by_fold = [
             evaluator.results([fit[at] for fit in fits], objective) for at, (_, evaluator) in enumerate(self.folds)
         ]

@@ -12,7 +12,7 @@ from recsys_spark.models.training import Training
 from recsys_spark.scoring.mlp import Mlp, UserSide
 from recsys_spark.scoring.scorer import Scorer
 
-EXACT_FLOPS = 2e11  # every item is scored while that costs all users together no more
+EXACT_FLOPS = 2e11  # score every item, with no shortlist, if doing so for all users costs at most this
 SHORTLIST = 200
 SKETCH_USERS = 96
 
@@ -77,7 +77,7 @@ class RatingLearner(_EmbeddingLearner):
             self._start_as_biased_factors(mean)
 
     def _start_as_biased_factors(self, mean: float) -> None:
-        """From random weights the product's gradient is too weak to learn from, so start as mean + dot product.
+        """Initialise as mean + dot product, since with random weights the product's gradient is too weak to learn from.
 
         Each side has one coordinate near 1, which makes the other side's same coordinate a bias.
         """

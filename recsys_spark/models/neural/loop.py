@@ -1,4 +1,4 @@
-"""The training loop of every Keras model: Petastorm in, many steps to a `tf.function` call, early stopping.
+"""The training loop of every Keras model: streamed Parquet input, many steps per `tf.function` call, early stopping.
 
 Embeddings are updated only in the rows that a batch touches, by Adagrad. Dense layers are updated by Adam.
 """
@@ -23,12 +23,12 @@ Examples = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # user side, i
 
 
 class Learner:
-    """A network in training. `head` maps the two sides to an output; with `tables`, the sides index those."""
+    """A network in training. `head` maps user and item inputs to an output; with `tables`, they are embedded first."""
 
     head: keras.Model
     tables: tuple[Any, ...] = ()  # Embedding layers
-    centres: Any = (0.0, 0.0)  # where the penalty pulls each table's rows to
-    unit = 1.0  # of the output, in ratings
+    centres: Any = (0.0, 0.0)  # for each table, the vector that the L2 penalty pulls its rows towards
+    unit = 1.0  # rating points per unit of output
     examples_per_event = 1
 
     def __init__(self, model: Network, data: Training) -> None:
@@ -63,7 +63,7 @@ class Learner:
         return x
 
     def _chunks(self, slices: tuple[int, ...], epoch: int, learning: bool, advance: Any) -> Iterator[Examples]:
-        """A row group at a time. Rows that do not fill a batch wait for the next group."""
+        """Examples, one Parquet row group at a time. Those that do not fill a batch carry over to the next group."""
         wanted, waiting = np.isin(np.arange(128), slices), None
         with closing(stream.row_groups(self.data.cluster.shuffled_files, self.data.seed * 1000 + epoch)) as groups:
             for group in groups:
@@ -92,7 +92,7 @@ class Learner:
         return tf.stack([tf.reduce_sum(weights * part) for part in parts])
 
     def _compile(self) -> tuple[Any, Any]:
-        """Functions that learn from, and that only measure, a chunk of examples."""
+        """Two functions over a chunk of examples: one trains on it, and the other only measures the loss."""
         settings = self.settings
         dense = [variable.value for variable in self.head.trainable_variables]
         moments = [[tf.Variable(tf.zeros_like(each)) for _ in range(2)] for each in dense]
@@ -149,11 +149,11 @@ class Learner:
         return over_batches(learn, self.batch_size), over_batches(measure, 4096)
 
     def _pass(self, run: Any, slices: tuple[int, ...], epoch: int, learning: bool) -> tuple[float, float]:
-        """The mean loss, and the mean absolute error in ratings."""
+        """The mean loss, and the mean absolute error in rating points."""
         totals = np.zeros(3)
-        label, rows = f"{self.settings.name} epoch {epoch}", len(self.data.rows.items)
+        label, n_events = f"{self.settings.name} epoch {epoch}", len(self.data.rows.items)
         with (
-            terminal.bar(label, rows, "rows") if learning else terminal.no_bar() as advance,
+            terminal.bar(label, n_events, "events") if learning else terminal.no_bar() as advance,
             closing(self._chunks(slices, epoch, learning, advance)) as chunks,  # type: ignore[type-var]
         ):
             for chunk in chunks:
@@ -163,7 +163,7 @@ class Learner:
         return (totals[0] / totals[2], self.unit * totals[1] / totals[2]) if totals[2] else (np.nan, np.nan)
 
     def train(self, validation: tuple[int, ...]) -> int:
-        """Leave the weights of the epoch with the lowest validation loss, or of the last; and return its number."""
+        """Train, keep the weights of the epoch with the lowest validation loss (or the last), and return its number."""
         learn, measure = self._compile()
         variables = [*self.head.weights, *(layer.embeddings for layer in self.tables)]
         best_epoch, best_loss, best_weights = 0, np.inf, []

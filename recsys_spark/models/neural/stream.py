@@ -22,7 +22,7 @@ def _quietly() -> Iterator[None]:
 
 @cache
 def reader() -> str:
-    """The library that `row_groups` reads with. Petastorm does not import beside a pyarrow later than 14."""
+    """The library that `row_groups` reads with. Petastorm cannot be imported with a pyarrow later than 14."""
     try:
         with _quietly():
             import petastorm  # noqa: F401

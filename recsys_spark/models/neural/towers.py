@@ -46,13 +46,13 @@ class TowerLearner(Learner):
         return np.ones(len(items), bool)
 
     def examples(self, users: np.ndarray, items: np.ndarray, ratings: np.ndarray, learning: bool) -> Examples:
-        facts, flags = self.data.items, self.flags[items]
-        totals, total, count = self.totals[users], facts.total[items], facts.count[items]
-        if learning:  # the row is in these sums, and must not see its own rating
+        stats, flags = self.data.items, self.flags[items]
+        totals, total, count = self.totals[users], stats.total[items], stats.count[items]
+        if learning:  # subtract the event from these sums, so that its own rating does not leak into its features
             own = np.c_[flags, np.ones(len(flags), np.float32)]
             totals = totals - np.stack([own * ratings[:, None], own], axis=1)
             total, count = total - ratings, count - 1
-        item_side = self.features.of_items(flags, facts.content.year[items], total, count)
+        item_side = self.features.of_items(flags, stats.content.year[items], total, count)
         return self.features.of_users(totals), item_side, 2 * self.data.scale.to_unit(ratings) - 1, self.weights[items]
 
     def scorer(self) -> Scorer:

@@ -11,7 +11,7 @@ from recsys_spark.core.threads import one_thread
 from recsys_spark.scoring.log_linear import MISSING, LogLinear
 
 PENALTY = 300.0  # L2, on the weights of standardised terms
-ENOUGH_LISTS = 5000  # for under a hundred weights
+ENOUGH_LISTS = 5000  # query groups; enough to fit fewer than a hundred weights
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class QueryGroups:
 
     @cached_property
     def picks(self) -> np.ndarray:
-        """For each pair, how many of its list were picked."""
+        """For each pair, how many candidates in its list were picked."""
         return self._by_list(np.add, self.picked)
 
     def log_shares(self, scores: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from recsys_spark.scoring.trees import Trees
 
 RETRIEVERS = "ease", "als", "sequence", "trending"
 FEATURE_MODELS = ("svd",)
-KEPT_MISSES = 0.5  # the share of candidates that were not picked which is trained on
+KEPT_MISSES = 0.5  # the share of negatives (candidates that were not picked) kept for training
 FEW_GROUPS = 500  # with fewer query groups, more than three folds are used
 MIN_GROUPS = 50  # with fewer, nothing is learned, and the retrievers' ranks are fused
 
@@ -39,7 +39,9 @@ class Ranker(Composite):
     exhaustive = True  # the trials share one fit, and their features are computed once
 
     retrievers: tuple[str, ...] | None = setting(
-        None, f"The models that give candidates, plug-ins too. Unset: {', '.join(RETRIEVERS)}.", min_length=1
+        None,
+        f"The models that retrieve candidates; plug-in models are allowed. Unset: {', '.join(RETRIEVERS)}.",
+        min_length=1,
     )
     feature_models: tuple[str, ...] | None = setting(
         None, f"Further models whose scores are features. Unset: {', '.join(FEATURE_MODELS)}."
@@ -50,11 +52,14 @@ class Ranker(Composite):
     learning_rate: float = setting(0.04, "Learning rate of the boosting.", gt=0)
     trust: float = setting(
         0.7,
-        "Weight of the boosted trees' correction. With few users the trees overfit, and it is lower. Searched.",
+        "Weight of the boosted trees' correction. Lower it when there are few users, as the trees then overfit. "
+        "Searched.",
         ge=0,
     )
     users: int = setting(20_000, "Held-out users to learn from in each training fold.", ge=1)
-    lessons: int | None = setting(None, "The most training folds. Unset: 3, or more while users are few.", ge=1)
+    lessons: int | None = setting(
+        None, "Maximum number of training folds. Unset: 3, or more while users are few.", ge=1
+    )
 
     @classmethod
     def check_libraries(cls) -> None:
@@ -101,7 +106,7 @@ class Ranker(Composite):
             batch = Batch.unseen(history.take(some), data.n_items)
             rows, items = pairs_of(reranker.candidates(batch))
             picked = ~np.isnan(liked.take(some).values_of(rows, items))
-            useful = (np.bincount(rows, picked, len(some)) > 0)[rows]  # a group with no hit says nothing of order
+            useful = (np.bincount(rows, picked, len(some)) > 0)[rows]  # a group with no hit has no ranking signal
             useful &= picked | (np.random.default_rng([data.seed, start]).random(len(rows)) < KEPT_MISSES)
             rows, items = rows[useful], items[useful]
             sizes = np.unique(rows, return_counts=True)[1]
@@ -152,7 +157,7 @@ class Ranker(Composite):
         }
         pieces = np.array_split(groups.features, len(groups.features) // 20_000 + 1)
         scores = np.concatenate(thread_map(lambda piece: linear.predict(piece.T.copy()), pieces))
-        start = groups.log_shares(scores) + np.log(groups.picks)  # how often the linear model expects a pair's pick
+        start = groups.log_shares(scores) + np.log(groups.picks)  # log of the linear model's expected picks per pair
         pairs = lightgbm.Dataset(groups.features, groups.picked, init_score=start, params=options)
         booster = lightgbm.train(options, pairs, self.trees)
         gains = booster.feature_importance("gain")

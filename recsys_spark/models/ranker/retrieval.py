@@ -1,4 +1,4 @@
-"""A ranker's retrievers and feature models: the fitted models, and variants of them that cost no fit."""
+"""A ranker's retrievers and feature models: the fitted models, and variants of them that need no refit."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,12 +15,12 @@ def untrained(data: Training, retrievers: dict[str, Scorer], feature_models: dic
     fitted: dict[str, Any] = retrievers | feature_models
 
     def variant(name: str, label: str, **changes: float) -> dict[str, Scorer]:
-        """That model with its user's events weighed in another way, if it is among the ranker's."""
+        """That model with different weights on a user's events, or nothing if the ranker does not use it."""
         if name not in fitted:
             return {}
         return {f"{name} {label}": replace(fitted[name], weighting=replace(fitted[name].weighting, **changes))}
 
-    # Under `next` the moment predicted is each user's last event, and other users' training events go on past it.
+    # The `next` split predicts as of each user's last event, but other users' training events continue past that time.
     as_of_last_event = data.split == "next" and data.timed
     non_personal = {name: each for name, each in retrievers.items() if name in NON_PERSONAL}
     retrievers = {name: each for name, each in retrievers.items() if name not in NON_PERSONAL}
