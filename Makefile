@@ -44,6 +44,7 @@ package-test: install ## run the main job from a wheel and from git, in clean en
 bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the real sets
 	$(BIN)/pip install --quiet --editable '.[bench,petastorm]'
 	$(if $(DATA),$(BIN)/python benchmarks/quality.py $(DATA))
+	$(if $(DATA),$(BIN)/python benchmarks/quality_shop.py $(DATA))
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
 	$(BIN)/python benchmarks/growth.py
 

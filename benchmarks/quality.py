@@ -64,12 +64,12 @@ def ndcg(lists, relevant):
     )
 
 
-def product(train, kind):
+def product(train, *options):
     with tempfile.TemporaryDirectory() as scratch:
         file, out = Path(scratch, "ratings.csv"), Path(scratch, "out")
         train.to_csv(file, index=False)
         command = [sys.executable, "-m", "recsys_spark", "run", "--ratings", file, "--output", out]
-        subprocess.run(command + ["--split", kind] * (kind != "future"), check=True, stdout=sys.stderr)
+        subprocess.run([*command, *options], check=True, stdout=sys.stderr)
         table = pd.read_parquet(out / json.loads((out / "current.json").read_text())["tables"]["recommendations"])
     return table.sort_values("rank").groupby("user_id")["item_id"].agg(list).to_dict(), table["source"].mode()[0]
 
@@ -141,7 +141,7 @@ def compare(ratings, kind):
         test = test[(test["rating"] > liked) & test["user_id"].isin(train["user_id"])]
         relevant = test.groupby("user_id")["item_id"].agg(set).to_dict()
         trials.append([(peer, ndcg(lists, relevant)) for peer, lists in peers(train, list(relevant), liked)])
-        lists, champion = product(train, kind)
+        lists, champion = product(train, *["--split", kind] * (kind != "future"))
         users += relevant
         ours.append(ndcg(lists, relevant))
         champions.append(champion)
@@ -152,18 +152,23 @@ def compare(ratings, kind):
     return users, np.concatenate(ours), found, champions
 
 
+def ratio_with_interval(users, ours, rival):
+    """By a bootstrap over users, as a user may have several lists."""
+    user = pd.factorize(np.array(users))[0]
+    draws = np.random.default_rng(0).integers(user.max() + 1, size=(1000, user.max() + 1))
+    mine, theirs = (np.bincount(user, each)[draws].sum(axis=1) for each in (ours, rival))
+    low, high = np.quantile(mine / theirs, [0.025, 0.975])
+    return f"{ours.mean() / rival.mean():.2f}x ({low:.2f} to {high:.2f})"
+
+
 def main(data, *cases):
     header = ["Case", "Lists", *PEERS, "recsys-spark", "Champion", "Ratio (95%)"]
     print("|", " | ".join(header), "|\n|" + "---|" * len(header))
     for case in cases or CASES:
         name, kind = case.rsplit(":", 1)
         users, ours, found, champions = compare(load(data, name), kind)
-        rival, user = max(found.values(), key=np.mean), pd.factorize(np.array(users))[0]
-        draws = np.random.default_rng(0).integers(user.max() + 1, size=(1000, user.max() + 1))  # users, not lists
-        mine, theirs = (np.bincount(user, each)[draws].sum(axis=1) for each in (ours, rival))
-        low, high = np.quantile(mine / theirs, [0.025, 0.975])
         cells = [f"{each.mean():.4f}" for each in (*map(found.get, PEERS), ours)]
-        ratio = f"{ours.mean() / rival.mean():.2f}x ({low:.2f} to {high:.2f})"
+        ratio = ratio_with_interval(users, ours, max(found.values(), key=np.mean))
         print("|", " | ".join([case, f"{len(ours):,}", *cells, ", ".join(champions), ratio]), "|", flush=True)
 
 

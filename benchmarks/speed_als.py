@@ -96,7 +96,11 @@ def als(data):
 def spark_als(data):
     """With the settings of plain_spark.py, from events that are cached already."""
     training = held_out_ndcg(data)[0]
-    events = training.cluster.rows(training.slices).selectExpr("user_idx user", "item_idx item", "1.0 rating").cache()
+    events = (
+        training.cluster.rows(training.slices, training.cap)
+        .selectExpr("user_idx user", "item_idx item", "1.0 rating")
+        .cache()
+    )
     events.count()
     events.sparkSession.sparkContext.setCheckpointDir(str(WORK / "checkpoints"))
 

@@ -17,8 +17,8 @@ from recsys_spark.core.settings_group import setting
 from recsys_spark.dataset import prepare
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.ingest import stage
+from recsys_spark.ingest.columns import PAIRS
 from recsys_spark.ingest.inputs import find_inputs
-from recsys_spark.ingest.layout import PAIRS
 from recsys_spark.ingest.read import Source
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import register

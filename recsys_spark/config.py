@@ -1,6 +1,7 @@
 """Reading settings from TOML files and `--set`. They are declared in `core/settings.py` and in each model."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
@@ -12,7 +13,8 @@ from recsys_spark.core.settings_group import as_list, validated
 from recsys_spark.models import registry
 from recsys_spark.models.registry import ModelTypes
 
-LISTS = "models", "plugins", "rules.allow", "rules.block"  # when one is given twice, the values are joined
+TABLES = "data.columns", "data.item_columns", "events.weights"  # lists of `key:value`, which a TOML table also gives
+LISTS = "models", "plugins", "rules.allow", "rules.block", "events.weights"  # when given twice, the values are joined
 
 
 def declared(models: ModelTypes) -> Iterator[tuple[str, Any]]:
@@ -64,6 +66,19 @@ def _as_list(value: Any) -> list:
     return as_list(value) if isinstance(value, str) else list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _with_tables(flat: dict[str, Any]) -> dict[str, Any]:
+    """Gather `events.weights.view = 1` into `events.weights = ["view:1"]`. Of two entries for a key, the later wins."""
+    for table in TABLES:
+        if any(key.startswith(f"{table}.") for key in flat):
+            entries: dict[str, Any] = {}
+            for key in [key for key in flat if key == table or key.startswith(f"{table}.")]:
+                given = _as_list(flat.pop(key) or [])
+                for entry in given if key == table else [f"{key[len(table) + 1 :]}:{each}" for each in given]:
+                    entries[entry if entry.startswith("_:") else re.split("[:=]", entry)[0].strip()] = entry
+            flat[table] = list(entries.values())
+    return flat
+
+
 def read_toml(path: str) -> dict[str, Any]:
     try:
         return flatten(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
@@ -79,7 +94,7 @@ def load(values: Mapping[str, Any]) -> Settings:
 
 def build(values: Mapping[str, Any], models: ModelTypes = registry.MODELS) -> Settings:
     """Settings from dotted names or nested tables. A wrong name or value is an `InputError`."""
-    flat = layered(flatten(values))
+    flat = _with_tables(layered(flatten(values)))
     known = dict(declared(models))
     nested: dict[str, Any] = {}
     for key, value in flat.items():

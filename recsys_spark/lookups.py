@@ -16,6 +16,7 @@ import pyarrow as pa
 from recsys_spark.batch.standalone_rules import resolved_rules
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError
+from recsys_spark.core.events import RETURN, UNRATED, kinds_of
 from recsys_spark.core.ids import as_text, is_in, positions
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.schema import EXCLUDED, ITEM_ID, USER_ID
@@ -44,7 +45,7 @@ class Answer:
 class Lookups:
     def __init__(self, output: Output, settings: Settings, model: str | None = None) -> None:
         """Use the published run's models or, if there is no run or it lacks `model`, the newest accepted models."""
-        self.output, self.run, self.encoding = output, output.current(), settings.data.encoding
+        self.output, self.run, self.encoding = output, output.current(), settings.data.id_list_encoding
         published = SavedModels(output.open("models", self.run.manifest["models"])) if self.run else None
         self.models = published if published and (not model or published.has(model)) else saved.required(output)
         self.dataset = Dataset(output.open("datasets", (self.run or self.models).manifest["dataset"]))
@@ -73,21 +74,29 @@ class Lookups:
         return self.dataset.items()
 
     @cached_property
-    def _resolved(self) -> tuple[np.ndarray, pa.Table | None]:
-        """The allowed items, and this look-up's own exclusions. Its item rules apply on top of the published run's."""
+    def _resolved(self) -> rules.Resolved:
+        """This look-up's rules, with exclusions in Arrow. Its item rules apply on top of the published run's."""
         given = Rules(catalogue_only=not self.run).model_copy(update=self.changed_rules)
         with resolved_rules(given, self.dataset, self.output, self.encoding) as found:
-            allowed = found.allowed
-            exclusions = pa.Table.from_pandas(found.exclusions.toPandas()) if found.exclusions else None
+            found = replace(found, exclusions=found.exclusions and pa.Table.from_pandas(found.exclusions.toPandas()))
         if self.run:
-            allowed[(self.run.location / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
-        return allowed, exclusions
+            found.allowed[(self.run.location / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
+            repeats = "repeats" not in self.changed_rules and self.published_rules.repeats
+            if isinstance(repeats, str):
+                found.repeatable[(self.run.location / "repeatable_items").read_table()[schema.ITEM_IDX].to_numpy()] = (
+                    True
+                )
+            elif repeats:
+                found.repeatable[:] = True
+        return found
 
     @cached_property
     def engine(self) -> ScoringEngine:
-        scorers = self.models.for_dataset(self.dataset, self.items)
+        scorers, found = self.models.for_dataset(self.dataset, self.items), self._resolved
         in_force = self.published_rules.model_copy(update=self.changed_rules)
-        return ScoringEngine.of(scorers, self.dataset, self.items, in_force, self._resolved[0], self.models.fallback)
+        return ScoringEngine.of(
+            scorers, self.dataset, self.items, in_force, found.allowed, found.repeatable, self.models.fallback
+        )
 
     def note_on_rules(self, obeyed: Container[str]) -> str | None:
         """A note on the rules that differ from the published run's: which are applied (`obeyed`), and which ignored."""
@@ -144,7 +153,7 @@ class Lookups:
         for key in self.engine.widths:
             found = (self.models.location / "users" / key).rows_with(USER_ID, [user])["vector"]
             row = row.append_column(learned_column(key), found if len(found) else pa.nulls(1, found.type))
-        tables = [given.filter(is_in(given.schema, USER_ID, [user]))] if (given := self._resolved[1]) else []
+        tables = [given.filter(is_in(given.schema, USER_ID, [user]))] if (given := self._resolved.exclusions) else []
         if self.run and (self.run.location / "exclusions").exists():
             tables.append((self.run.location / "exclusions").rows_with(USER_ID, [user]))
         excluded = [item for table in tables for items in table[EXCLUDED].to_pylist() for item in items]
@@ -199,15 +208,21 @@ class Lookups:
         )
 
     def history(self, user: str, n: int | None) -> Answer:
-        rows = Interactions.from_arrow(self._user_row(user))
-        if not len(rows):
+        events = Interactions.from_arrow(self._user_row(user))
+        if not len(events):
             raise InputError(f'there is no user "{user}"')
-        times = [datetime.fromtimestamp(time, UTC).isoformat() if self.dataset.timed else None for time in rows.times]
-        return Answer(
-            [
-                self._described(rows.items[at])
-                | {schema.RATING: float(f"{rows.values[at]:.7g}"), schema.TIMESTAMP: times[at]}
-                for at in np.lexsort((-rows.values, -rows.times))[:n]
-            ],
-            f"{len(rows.items):,} events, the latest first",
-        )
+        kinds = {kind["code"]: kind["name"] for kind in self.dataset.manifest["kinds"]}
+        names = {RETURN: "return", UNRATED: "seen, not rated"} | kinds
+
+        def row(at: int) -> dict[str, Any]:
+            kind, time = kinds_of(events)[at], datetime.fromtimestamp(events.times[at], UTC).isoformat()
+            value = None if kind == UNRATED else float(f"{events.values[at]:.7g}") * (-1 if kind == RETURN else 1)
+            found = {schema.RATING: value, schema.TIMESTAMP: time if self.dataset.timed else None}
+            return (
+                self._described(events.items[at])
+                | found
+                | ({} if events.kinds is None else {schema.EVENT: names.get(kind)})
+            )
+
+        latest_first = np.lexsort((-events.values, -events.times))[:n]
+        return Answer(list(map(row, latest_first)), f"{len(events.items):,} events, the latest first")

@@ -9,7 +9,7 @@ from planted import planted, write
 from recsys_spark.cli import main as cli
 from recsys_spark.core import session
 
-NCF = "--set", "ncf.epochs=12", "--set", "ncf.batch_size=64"  # enough to learn the planted tastes
+NCF = "--set=ncf.epochs=12", "--set=ncf.patience=12", "--set=ncf.batch_size=32"  # enough to learn the planted tastes
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Ratings with a known answer, and small readers of what a run publishes."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,12 @@ def write(folder, ratings, movies=None):
         return folder / "ratings.csv"
     movies.to_csv(folder / "movies.csv", index=False)
     return folder
+
+
+def with_repeats_for(scorer, batch):
+    """The batch, with nothing barred if the scorer lists only a user's own items."""
+    nothing = np.zeros(len(batch) + 1, np.int64), np.empty(0, np.int32)
+    return replace(batch, barred=nothing) if scorer.stored_kind == "repeats" else batch
 
 
 def current(output):

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.core import schema
 from recsys_spark.core.ids import converted_column
-from recsys_spark.core.interactions import COLUMNS, as_lists, offsets, ragged
+from recsys_spark.core.interactions import as_lists, offsets, ragged
 from recsys_spark.core.schema import BECAUSE, ITEM_ID, ITEM_IDX, MODEL, PREDICTION, RANK, SCORE, SOURCE, USER_ID
 from recsys_spark.core.tasks import declared, mapped
 from recsys_spark.dataset.dataset import Dataset
@@ -98,9 +98,9 @@ def predictions(
 ) -> DataFrame:
     """Add a `prediction` to `pairs`, whose `row` column is unique. Unknown items map to the engine's last item."""
     spark, unknown = pairs.sparkSession, len(engine.allowed) - 1
-    users, catalogue = dataset.frame(spark).select(USER_ID, *COLUMNS), dataset.frame(spark, "items")
+    users, catalogue = dataset.frame(spark).select(USER_ID, *dataset.columns), dataset.frame(spark, "items")
     user, item = (
-        converted_column(pairs, name, table.schema[name].dataType)
+        converted_column(pairs, name, table.schema[name].dataType, dataset.has_decimal_ids(name))
         for name, table in ((USER_ID, users), (ITEM_ID, catalogue))
     )
     asked = (

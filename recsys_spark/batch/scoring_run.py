@@ -7,14 +7,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.batch import jobs
-from recsys_spark.batch.rule_tables import RuleTables
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError
-from recsys_spark.core.interactions import COLUMNS
 from recsys_spark.core.schema import ITEM_ID, USER_ID
 from recsys_spark.core.settings import Rules, Settings
+from recsys_spark.core.terminal import log
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.ingest.layout import USER_LIST
+from recsys_spark.dataset.describe import words
+from recsys_spark.dataset.rule_tables import RuleTables
+from recsys_spark.ingest.columns import USER_LIST
 from recsys_spark.scoring import rules
 from recsys_spark.scoring.engine import ScoringEngine
 from recsys_spark.scoring.lists import POPULARITY
@@ -45,16 +46,24 @@ class ScoringRun:
         self.names = list(dict.fromkeys([*self.names, self.champion]))
         self.items, self.catalogue = dataset.items(), dataset.frame(spark, "items")
         self.scorers = models.for_dataset(dataset, self.items)
-        self.tables, self.erased = RuleTables(spark, dataset, scratch, settings.data.encoding), erased
+        self.tables, self.erased = RuleTables(spark, dataset, scratch, settings.data.id_list_encoding), erased
         self.rules = rules.resolve(settings.rules, dataset, self.tables)
+        if settings.rules.repeats != models.manifest["repeats"]:
+            log.warning("these models were chosen under another rules.repeats; training again would give better lists")
         self.engine = ScoringEngine.of(
-            self.scorers, dataset, self.items, settings.rules, self.rules.allowed, models.fallback
+            self.scorers,
+            dataset,
+            self.items,
+            settings.rules,
+            self.rules.allowed,
+            self.rules.repeatable,
+            models.fallback,
         )
 
     @cached_property
     def users(self) -> DataFrame:
         """The users to score, with their histories and exclusions."""
-        users = self.dataset.frame(self.spark).select(USER_ID, *COLUMNS)
+        users = self.dataset.frame(self.spark).select(USER_ID, *self.dataset.columns)
         if path := self.settings.score.users_file:  # a user with no events still gets a list, unless erased
             wanted = self.erased.without(self.tables.read(path, USER_LIST).dropna())
             users = wanted.distinct().join(users, USER_ID, "left")
@@ -115,7 +124,7 @@ class ScoringRun:
         }
         if not predictors:
             raise InputError(
-                f"these models were trained on {self.dataset.scale.feedback}, so there is no rating to predict"
+                f"these models were trained on {words(self.dataset).events}, so there is no rating to predict"
             )
         predictors.sort(key=lambda name: errors.get(name, np.inf))
         model = self.models.require(model or predictors[0])
@@ -124,5 +133,6 @@ class ScoringRun:
         items = self.items.with_unknown_item()
         refresh = Refresh(items, np.append(np.arange(len(self.items)), -1))
         scorers = {name: refresh(self.scorers[name]) for name in predictors}
-        engine = ScoringEngine.of(scorers, self.dataset, items, Rules(), np.ones(len(items), bool))
+        everything = np.ones(len(items), bool)
+        engine = ScoringEngine.of(scorers, self.dataset, items, Rules(), everything, everything)
         return jobs.predictions(pairs, self.dataset, self.models, engine, model)

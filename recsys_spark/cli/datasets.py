@@ -12,6 +12,7 @@ def generate(args: Namespace, values: dict[str, Any]) -> None:
     from recsys_spark import config
     from recsys_spark.core import session
     from recsys_spark.ingest.generate import SHAPES, World, write
+    from recsys_spark.ingest.generate_shop import EVENTS_PER_VIEW, Shop
     from recsys_spark.storage.location import locate
 
     users, movies, ratings = SHAPES[args.shape]
@@ -19,10 +20,17 @@ def generate(args: Namespace, values: dict[str, Any]) -> None:
     users, movies = (
         default if given is None else given for given, default in ((args.users, users), (args.movies, movies))
     )
-    world = World.create(users, movies, round(density * users * movies), args.factors, config.load(values).seed)
+    pairs = round(density * users * movies)
+    if args.shop and args.density is None and args.shape != "small":
+        pairs = max(users, round(pairs / EVENTS_PER_VIEW))
+    world = (Shop if args.shop else World).create(users, movies, pairs, args.factors, config.load(values).seed)
+    folder = locate(args.output or f"data/generated-{'shop-' * args.shop}{args.shape}")
     with session.running() as spark:
-        files = write(spark, world, locate(args.output or f"data/generated-{args.shape}"), args.format == "parquet")
-    print(f"{world.counts.sum():,} ratings by {users:,} users of {movies:,} movies")
+        files = write(spark, world, folder, args.format == "parquet")
+    if args.shop:
+        print(f"{pairs:,} views by {users:,} customers of {movies:,} products, and the carts and orders that follow")
+    else:
+        print(f"{pairs:,} ratings by {users:,} users of {movies:,} movies")
     print("Next: recsys run --ratings {} --items {}".format(*(shlex.quote(str(file)) for file in files)))
 
 

@@ -18,10 +18,11 @@ from recsys_spark.core.settings import Settings
 from recsys_spark.core.terminal import log, plain, print_table
 from recsys_spark.dataset import prepare
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.describe import as_understood
 from recsys_spark.evaluation import baselines
 from recsys_spark.ingest import stage
+from recsys_spark.ingest.columns import PAIRS
 from recsys_spark.ingest.inputs import Inputs, find_inputs
-from recsys_spark.ingest.layout import PAIRS
 from recsys_spark.ingest.read import Source
 from recsys_spark.publishing.erasure import users_to_erase
 from recsys_spark.report.tables import comparison
@@ -52,7 +53,7 @@ def _attempt(args: Namespace, values: dict[str, Any]) -> Iterator[tuple[Job, dic
 def preprocess(args: Namespace, values: dict[str, Any]) -> None:
     with _attempt(args, values) as (job, _):
         dataset = prepare.prepare(*job)
-    print("{rows:,} rows, {users:,} users and {items:,} items".format(**dataset.counts), f"in {dataset.location}")
+    print(f"Prepared {as_understood(dataset)['Read']} in {dataset.location}")
 
 
 def train(args: Namespace, values: dict[str, Any]) -> None:
@@ -96,7 +97,7 @@ def predict(args: Namespace, values: dict[str, Any]) -> None:
         output, target = Output(settings.output), locate(args.to or "predictions.parquet")
         models, pairs = (
             saved.required(output, settings.as_of),
-            Source.of(args.pairs, PAIRS, None, settings.data.encoding),
+            Source.of(args.pairs, PAIRS, None, settings.data.id_list_encoding),
         )
         inputs = find_inputs(settings) if settings.ratings else None
         read = [each.path for each in (pairs, *(inputs or ())) if each]
@@ -135,15 +136,14 @@ def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> N
         forceable = all(check["forceable"] for check in manifest["checks"] if not check["passed"])
         raise NotPublished(
             f"run {finished.id} was not published, and the published run is unchanged:{failed}\n"
-            f"See {finished.location / 'report.html'}"
-            + ("; `recsys run --force` publishes anyway" if forceable else "")
+            f"See {finished.location / 'report.html'}" + ("; --force publishes anyway" if forceable else "")
         )
     lists = f"{manifest['lists']['lists']:,} lists by {manifest['champion']}"
     print(
         f"Published {lists}" if manifest["verdict"] == "passed" else f"Wrote {lists} for the given users; not published"
     )
-    if manifest["beaten"]:
-        print(manifest["beaten"])
+    for note in filter(None, (manifest["beaten"], manifest["repeats_note"])):
+        print(note)
     if failed:
         print(f"--force overrode:{failed}")
     print(f"  tables  {finished.location}\n  report  {finished.location / 'report.html'}")

@@ -48,7 +48,7 @@ def describe(args: Namespace, values: dict[str, Any]) -> None:
     with _study(config.load(values), split_it=False) as (_, _, dataset, folder):
         print_table(["", dataset.manifest["inputs"][0]["name"]], description.facts(dataset).items())
         shares = [
-            (value, count, f"{count / dataset.counts['rows']:.1%}")
+            (value, count, f"{count / dataset.counts['events']:.1%}")
             for value, count in dataset.manifest["distributions"]["values"]
         ]
         print_table(["value", "events", "share"], shares)

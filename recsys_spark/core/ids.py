@@ -1,7 +1,8 @@
 """Matching IDs across tables: an ID is converted to the type of the column that it is compared with.
 
 So the text "12" and the numbers 12 and 12.0 match each other, and a change of file type breaks nothing. "012" matches
-the number 12, but not the text "12". Each function for Arrow has a Spark equivalent.
+the number 12, but not the text "12". The texts "12" and "12.0" match too, as pandas writes either. Each function for
+Arrow has a Spark equivalent.
 """
 
 from typing import TYPE_CHECKING, TypeAlias
@@ -19,6 +20,11 @@ Ids: TypeAlias = pa.Array | pa.ChunkedArray | list[str]
 _WHOLE = r"^\+?(-?\d{1,19})(\.0*)?$"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _LARGEST_WHOLE = 2.0**63
+PLAIN, DECIMAL = r"^(-?\d+)$", r"^(-?\d+)\.0$"  # the two spellings of a whole number as text
+
+
+def without_decimal(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, DECIMAL, r"\1") if pc.any(pc.ends_with(text, ".0")).as_py() else text
 
 
 def as_text(ids: Ids) -> pa.Array:
@@ -53,12 +59,22 @@ def converted(ids: Ids, kind: pa.DataType) -> pa.Array:
 
 def positions(ids: Ids, among: pa.ChunkedArray) -> np.ndarray:
     """The position of each ID in `among`, or -1."""
-    return pc.index_in(converted(ids, among.type), among.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
+    sides = converted(ids, among.type), among.combine_chunks()
+    if _is_text(among.type):
+        sides = without_decimal(sides[0]), without_decimal(sides[1])
+    return pc.index_in(*sides, skip_nulls=True).fill_null(-1).to_numpy()
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def is_in(table: pa.Schema, column: str, ids: Ids) -> pc.Expression:
     """A filter for the rows of a table whose `column` holds one of these IDs."""
-    return pc.field(column).isin(converted(ids, table.field(column).type).drop_null())
+    wanted = converted(ids, table.field(column).type).drop_null()
+    if _is_text(wanted.type):
+        wanted = pa.concat_arrays([without_decimal(wanted), pc.replace_substring_regex(wanted, PLAIN, r"\1.0")])
+    return pc.field(column).isin(wanted)
 
 
 def as_text_column(table: "DataFrame", name: str) -> "Column":
@@ -67,10 +83,22 @@ def as_text_column(table: "DataFrame", name: str) -> "Column":
     return F.expr(_text_sql(table, name))
 
 
-def converted_column(table: "DataFrame", name: str, kind: "DataType") -> "Column":
-    """The IDs as type `kind`; null where one cannot be converted."""
+def respelled(text: "Column", decimal: bool = False) -> "Column":
+    """Text IDs, with each whole number written as 7.0 if `decimal`, and otherwise as 7."""
     from pyspark.sql import functions as F
-    from pyspark.sql.types import IntegralType
+
+    if decimal:
+        return F.regexp_replace(text, PLAIN, "$1.0")
+    return F.when(text.endswith(".0"), F.regexp_replace(text, DECIMAL, "$1")).otherwise(text)
+
+
+def converted_column(table: "DataFrame", name: str, kind: "DataType", decimal: bool | None = None) -> "Column":
+    """The IDs as type `kind`; null where one cannot be converted. With `decimal`, text is `respelled`."""
+    from pyspark.sql import functions as F
+    from pyspark.sql.types import IntegralType, StringType
+
+    if decimal is not None and isinstance(kind, StringType):
+        return respelled(as_text_column(table, name), decimal)
 
     text = name if table.schema[name].dataType == kind else _text_sql(table, name)
     if text != name and isinstance(kind, IntegralType):

@@ -1,6 +1,6 @@
-"""Users' events in memory, in CSR form. Both the training matrix and a scoring batch use this type."""
+"""Users' events, or their user-item pairs, in memory in CSR form. `events.py` derives the pairs from the events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,18 +55,29 @@ class Interactions:
     values: np.ndarray  # float32, on the data's own scale
     times: np.ndarray  # float64 seconds; all zero without timestamps
     slices: np.ndarray  # int8; see dataset/split.py
+    kinds: np.ndarray | None = None  # of events; int8, see events.py. None if all are of the goal's kind
+    source: "Interactions | None" = None  # of pairs: the events that they come from, unless each is one event
 
     @classmethod
     def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Interactions":
+        """The events in rows of the users' table. Values, times and slices that were not selected are zero."""
         indptr, items = ragged(table[schema.ITEMS], np.int32)
-        others = [ragged(table[name], kind)[1] for name, kind in zip(COLUMNS[2:], _KINDS, strict=True)]
-        return cls(table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64), indptr, items, *others)
+        lists = {name: ragged(table[name], kind)[1] for name, kind in _TYPES.items() if name in table.schema.names}
+        values, times, slices = (lists.get(name, np.zeros(len(items), _TYPES[name])) for name in COLUMNS[2:])
+        user_idx = table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64)
+        return cls(user_idx, indptr, items, values, times, slices, lists.get(schema.KINDS))
 
     @classmethod
     def of(cls, indptr: np.ndarray, items: np.ndarray, value: float = 1.0, time: float = 0.0) -> "Interactions":
         """Anonymous users (index -1) with these items. All events get the same value and time."""
-        others = [np.full(len(items), fill, kind) for fill, kind in zip((value, time, 0), _KINDS, strict=True)]
-        return cls(np.full(len(indptr) - 1, -1), indptr, items.astype(np.int32), *others)
+        values, times = np.full(len(items), value, np.float32), np.full(len(items), time, np.float64)
+        user_idx = np.full(len(indptr) - 1, -1)
+        return cls(user_idx, indptr, items.astype(np.int32), values, times, np.zeros(len(items), np.int8))
+
+    @property
+    def events(self) -> "Interactions":
+        """Of pairs: the events behind them, by user, item and time."""
+        return self if self.source is None else self.source
 
     def __len__(self) -> int:
         return len(self.user_idx)
@@ -90,10 +101,11 @@ class Interactions:
         return out
 
     def _with(self, user_idx: np.ndarray, indptr: np.ndarray, rows: np.ndarray) -> "Interactions":
-        return Interactions(user_idx, indptr, self.items[rows], self.values[rows], self.times[rows], self.slices[rows])
+        columns = self.items[rows], self.values[rows], self.times[rows], self.slices[rows]
+        return Interactions(user_idx, indptr, *columns, None if self.kinds is None else self.kinds[rows])
 
     def where(self, keep: np.ndarray) -> "Interactions":
-        """The same users with only some of their events."""
+        """The same users with only some of their entries."""
         return self if keep.all() else self._with(self.user_idx, offsets(self.sums(keep)), keep)
 
     def within(self, slices: tuple[int, ...]) -> np.ndarray:
@@ -105,7 +117,15 @@ class Interactions:
 
     def take(self, users: np.ndarray) -> "Interactions":
         """Some of the users with all of their events."""
-        return self._with(self.user_idx[users], *take_rows(self.indptr, users))
+        taken = self._with(self.user_idx[users], *take_rows(self.indptr, users))
+        return taken if self.source is None else replace(taken, source=self.source.take(users))
+
+    def pair_starts(self) -> np.ndarray:
+        """Whether each event is its user's first with that item."""
+        starts = np.ones(len(self.items) + 1, bool)
+        starts[1:-1] = self.items[1:] != self.items[:-1]
+        starts[self.indptr] = True
+        return starts[:-1]
 
     def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The value of each pair; NaN where the user has no event for that item."""
@@ -139,7 +159,7 @@ class Interactions:
         return self._by_user(np.minimum, self.times, np.nan)
 
 
-_KINDS = np.float32, np.float64, np.int8
+_TYPES = {schema.VALUES: np.float32, schema.TIMES: np.float64, schema.SLICES: np.int8, schema.KINDS: np.int8}
 
 
 def take_rows(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

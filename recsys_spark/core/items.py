@@ -1,6 +1,6 @@
 """What is known of each item: its content, and its statistics over some slices of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from recsys_spark.core import schema
 
 HALF_LIVES = (0.25, 1.0, 3.0, 7.0, 30.0, 90.0, 365.0, 1825.0)  # days
 DAY = 86_400.0
+REPEAT_SUMS = "buyers", "rebuyers", "rebuys"  # users with a goal event; those with it on two visits; such later visits
 FEATURE_GENRES = 64  # the most common genres become features; rules see them all
 
 
@@ -53,6 +54,7 @@ class ItemStats:
     first: np.ndarray  # time of the first event; NaN if none
     last: np.ndarray
     now: float
+    repeats: np.ndarray  # [items, REPEAT_SUMS]; zero for data with no repeats and no kinds of event
 
     @classmethod
     def over(cls, content: ItemContent, totals: pa.Table, slices: tuple[int, ...], ends: list[float]) -> "ItemStats":
@@ -71,11 +73,16 @@ class ItemStats:
             # Spark adds in any order; rounding drops the last bits, which depend on it.
             return np.bincount(item, weights, n_items).astype(np.float32)
 
-        decayed = [
-            added(column[f"decayed_{at}"] * 0.5 ** ((now - end) / (days * DAY))) for at, days in enumerate(HALF_LIVES)
-        ]
+        def counted(weights: np.ndarray) -> np.ndarray:
+            """Zero for an item whose purchases were all returned, where rounding would leave a trace."""
+            return np.where(count > 0, added(weights).clip(0), np.float32(0))
+
         count, liked, total = (added(column[name]) for name in ("users", "liked", "total"))
-        return cls(content, count, liked, total, np.stack(decayed, axis=1), first, last, now)
+        decayed = [
+            counted(column[f"decayed_{at}"] * 0.5 ** ((now - end) / (days * DAY))) for at, days in enumerate(HALF_LIVES)
+        ]
+        repeats = [added(column.get(name, np.zeros(len(item)))) for name in REPEAT_SUMS]
+        return cls(content, count, liked, total, np.stack(decayed, axis=1), first, last, now, np.stack(repeats, axis=1))
 
     def __len__(self) -> int:
         return len(self.count)
@@ -84,17 +91,15 @@ class ItemStats:
         """A copy with one extra item that has no events and no content."""
         genres = sparse.vstack([self.content.genres, sparse.csr_matrix((1, self.content.genres.shape[1]))], "csr")
         content = ItemContent(self.content.genre_names, genres, np.append(self.content.year, np.float32(np.nan)))
-        sums = [np.insert(each, len(self), 0, axis=0) for each in (self.count, self.liked, self.total, self.decayed)]
-        return ItemStats(
-            content,
-            sums[0],
-            sums[1],
-            sums[2],
-            sums[3],
-            np.append(self.first, np.nan),
-            np.append(self.last, np.nan),
-            self.now,
-        )
+        blanks = dict.fromkeys(("count", "liked", "total", "decayed", "repeats"), 0) | {"first": np.nan, "last": np.nan}
+        longer: dict = {name: np.insert(getattr(self, name), len(self), blank, 0) for name, blank in blanks.items()}
+        return replace(self, content=content, **longer)
+
+    def repeat_rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's share of buyers who bought it again, and its repeats per buyer, both shrunk to the mean."""
+        buyers, rebuyers, rebuys = self.repeats.T
+        share, rate = ((each + 5 * each.sum() / max(buyers.sum(), 1)) / (buyers + 5) for each in (rebuyers, rebuys))
+        return share.astype(np.float32), rate.astype(np.float32)
 
     @cached_property
     def mean(self) -> float:

@@ -23,6 +23,11 @@ class Scale(Stored, kind="scale"):
             liked_above = round(0.6 * high, 6) if high > max(low, 0) else low - 1  # no usable scale: all are liked
         return cls(feedback, low, high, liked_above)
 
+    def __str__(self) -> str:
+        if self.rated:
+            return f"ratings from {self.low:g} to {self.high:g}"
+        return "events with counts" if self.feedback == "counts" else "events with no rating or count"
+
     @property
     def rated(self) -> bool:
         return self.feedback == "ratings"

@@ -8,8 +8,11 @@ TIMESTAMP = "timestamp"
 TITLE = "title"
 GENRES = "genres"
 YEAR = "year"
+EVENT = "event"
+ORDER_ID = "order_id"
+PRICE = "price"
 
-# The prepared dataset. A user's row holds four parallel lists: items, values, times and slices.
+# The prepared dataset. A user's row holds parallel lists, with an entry for each event.
 USER_IDX = "user_idx"
 ITEM_IDX = "item_idx"
 SLICE = "slice"
@@ -17,11 +20,15 @@ ITEMS = "items"
 VALUES = "values"
 TIMES = "times"
 SLICES = "slices"
+KINDS = "kinds"  # see core/events.py; absent if every event is of the goal's kind
+ORDERS = "orders"  # a hash of each event's order ID; absent if the input has none
+PRICES = "prices"  # absent if the input has none
+PAIRS = "pairs"  # the user's number of distinct items
 ACTIVITY = "activity"  # the user's number of events plus DRAW, so that no two users tie
 DRAW = "draw"  # a seeded number in [0, 1) for sampling users
 NEWEST_SLICE = "newest_slice"
 EVALUABLE = "evaluable"
-INPUT_EVENTS = "input_events"  # the user's events in the input, before repeats of a pair are merged
+INPUT_EVENTS = "input_events"  # the user's events in the input, before copies are merged
 DISTINCT_EVENTS = "distinct_events"  # the same, with exact copies counted once
 IN_CATALOGUE = "_in_catalogue"  # among the catalogue's own columns, hence the underscore
 EXCLUDED = "excluded"
@@ -29,6 +36,7 @@ PROBLEM = "problem"
 SOURCE_FILE = "file"
 FIELDS = "fields"
 EVENTS = "events"  # while staged: see ingest/packing.py
+TALLY = "tally"  # the same
 
 MODEL = "model"
 RANK = "rank"

@@ -25,7 +25,6 @@ DEFAULTS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-    "spark.sql.legacy.javaCharsets": "true",  # data.encoding may name any charset that Java knows
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes nanosecond timestamps
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # it doubles the cost of building a plan

@@ -1,28 +1,45 @@
 """The settings of a run. Each model declares its own in its file."""
 
+import codecs
 import re
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
-from recsys_spark.core.settings_group import SettingsGroup, setting
+from recsys_spark.core.settings_group import SettingsGroup, as_list, setting
 
 MAX_TOP_N = 1000
 
 
 class Data(SettingsGroup):
     columns: tuple[str, ...] | None = setting(
-        None, "The ratings' columns in order: user_id, item_id, rating, count, timestamp, or `_` to skip one."
+        None,
+        "The events' columns, by name (`user_id:CustomerID,count:Qty`, and `_:Name` to ignore one) or all in order "
+        "(`item_id,user_id,_,rating`). The roles are user_id, item_id, rating, count, timestamp, event, order_id, "
+        "price, title and genres.",
     )
     item_columns: tuple[str, ...] | None = setting(
-        None, "The catalogue's columns in order: item_id, title, genres, year, or any other name."
+        None, "The catalogue's columns, in either form. The roles are item_id, title, genres and year."
+    )
+    query: str | None = setting(None, "Spark SQL over the input as `raw`. Its result is read as the events.")
+    item_query: str | None = setting(
+        None, "Spark SQL over the catalogue as `raw`. Its result is read as the catalogue."
     )
     feedback: Literal["ratings", "counts", "clicks"] | None = setting(
         None, "The kind of feedback. Unset: inferred from the columns."
     )
-    encoding: str | None = setting(None, "Encoding of text files that are not UTF-8 or a known MovieLens layout.")
+    encoding: str | None = setting(None, "Encoding of the events' text files. Unset: UTF-8.")
+    item_encoding: str | None = setting(None, "Encoding of the catalogue's text files. Unset: UTF-8.")
+    list_encoding: str | None = setting(
+        None, "Encoding of the files of IDs that rules, `score.users_file` and `--pairs` name. Unset: `data.encoding`."
+    )
     time_format: str | None = setting(None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, or `unix`.")
+    unrated: str | None = setting(None, 'The rating that means "seen, not rated"; `blank` for an empty field.')
+    guests: tuple[str, ...] = setting(
+        ("\\N", "null", "nan", "none", "n/a", "(not set)", "guest", "anonymous"),
+        "User IDs that mean a guest, in upper or lower case. An empty ID always does.",
+    )
     scale: tuple[float, float] | None = setting(None, "Lowest and highest rating. Unset: those in the data.")
     liked_above: float | None = setting(None, "A rating above this is liked. Unset: 60% of the scale's top.")
     max_uncatalogued_share: float = setting(
@@ -33,6 +50,55 @@ class Data(SettingsGroup):
         le=1,
     )
     max_bad_share: float = setting(0.0, "Share of bad rows tolerated; they go to a rejects table.", ge=0, lt=1)
+
+    @field_validator("encoding", "item_encoding", "list_encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        """Python knows most of Java's names, without their `x-`."""
+        try:
+            return name and codecs.lookup(name.removeprefix("x-").lower().replace("windows-31j", "cp932")).name
+        except LookupError:
+            raise ValueError("it must be an encoding, such as cp1252, cp932, mac_roman or utf-16") from None
+
+    @field_validator("time_format")
+    @classmethod
+    def _is_a_java_pattern(cls, pattern: str | None) -> str | None:
+        letters = re.sub("'[^']*'", "", pattern or "")
+        no_hour, twelve_hours = not re.search("[HhKk]", letters), "h" in letters and "a" not in letters
+        mistaken = re.search("%|Y|D.*M|M.*D|:M", letters) or ("m" in letters and (no_hour or "M" not in letters))
+        if pattern not in (None, "spreadsheet", "unix") and (mistaken or twelve_hours or "y" not in letters):
+            raise ValueError(
+                "yyyy is the year, MM the month, dd the day, HH the hour and mm the minute: dd/MM/yyyy HH:mm"
+            )
+        return pattern
+
+    @property
+    def id_list_encoding(self) -> str | None:
+        return self.list_encoding or self.encoding
+
+
+class Events(SettingsGroup):
+    weights: dict[str, float] | None = setting(
+        None,
+        "The weight of each kind of event, as in `view:1,purchase:10,dislike:-5`; 0 leaves a kind out. Common kinds "
+        "have defaults.",
+        max_length=50,
+    )
+    goal: str | None = setting(
+        None, "The kind that is predicted, and that counts as already had. Unset: the one with the highest weight."
+    )
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _from_entries(cls, value: Any) -> Any:
+        entries = as_list(value) if isinstance(value, str) else value
+        if not isinstance(entries, list | tuple):
+            return value
+        pairs = [re.fullmatch(r"(.+?)\s*[:=]\s*([^:=]+)", str(entry)) for entry in entries]
+        weights = {pair[1]: pair[2] for pair in pairs if pair}
+        if len(weights) < len(pairs):
+            raise ValueError("it must give each kind one weight, as in view:1,purchase:10")
+        return weights or None
 
 
 class Split(SettingsGroup):
@@ -81,11 +147,23 @@ class Rules(SettingsGroup):
     exclude_file: str | None = setting(None, "A table of `user_id, item_id` pairs that are never listed.")
     min_item_ratings: int = setting(0, "Listed items have at least this many ratings.", ge=0)
     max_per_genre: int | None = setting(None, "At most this many items of one genre in a list.", ge=1)
-    repeats: bool = setting(False, "Allow items that the user has already rated.")
+    repeats: bool | str = setting(
+        False,
+        "Whether items that the user already has may be listed: `true`, `false`, or an SQL condition on the catalogue "
+        "for those that may.",
+    )
     new_item_slots: int = setting(
         0, "Slots at the end of each list for items with no ratings, chosen by content.", ge=0
     )
     diversity: float = setting(0.0, "From 0 to 1: how much score to trade for variety of genre.", ge=0, le=1)
+
+    @field_validator("repeats", mode="before")
+    @classmethod
+    def _words_for_true_and_false(cls, value: Any) -> Any:
+        try:
+            return TypeAdapter(bool).validate_python(value.strip() or False if isinstance(value, str) else value)
+        except ValidationError:
+            return value
 
 
 class Score(SettingsGroup):
@@ -100,6 +178,12 @@ class Checks(SettingsGroup):
         0.1, "Largest rise in the share of events that are exact duplicates.", ge=0, le=1
     )
     max_catalogue_drop: float = setting(0.2, "Largest relative fall in the number of catalogue items.", ge=0, le=1)
+    max_item_jump: float = setting(
+        0.5, "Largest relative rise in the number of items with events; a fall is limited to the same ratio.", ge=0
+    )
+    max_lost_ids: float = setting(
+        0.5, "Largest share of the published run's users, or items, whose IDs are no longer in the input.", ge=0, le=1
+    )
     max_coverage_drop: float = setting(
         0.5, "Largest relative fall in distinct recommended items, if the champion is unchanged.", ge=0, le=1
     )
@@ -132,6 +216,7 @@ class Settings(SettingsGroup):
     force: bool = setting(False, "`--force`: publish even if the comparison with the last run fails.")
     plugins: tuple[str, ...] = setting((), "Python files that register models of your own.")
     data: Data = Field(default_factory=Data)
+    events: Events = Field(default_factory=Events)
     split: Split = Field(default_factory=Split)
     train: Train = Field(default_factory=Train)
     rules: Rules = Field(default_factory=Rules)

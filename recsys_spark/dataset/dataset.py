@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.core import schema
+from recsys_spark.core.events import GOAL
+from recsys_spark.core.ids import DECIMAL
 from recsys_spark.core.interactions import COLUMNS, Interactions
 from recsys_spark.core.items import ItemContent, ItemStats
 from recsys_spark.core.scale import Scale
@@ -31,6 +33,15 @@ class Dataset:
         self.timed: bool = self.manifest["last_time"] is not None
         self.has_order: bool = self.manifest["first_time"] != self.manifest["last_time"]  # its timestamps differ
         self.slices = tuple(range(len(self.manifest["slice_ends"])))
+        self.visit: float = self.manifest["visit"]  # seconds; events of a pair in different such periods are repeats
+        self.columns = [*COLUMNS, *[schema.KINDS] * (schema.KINDS in self.manifest["lists"])]  # of `Interactions`
+        self.has_other_kinds = any((kind["code"] or GOAL) > GOAL for kind in self.manifest["kinds"])
+
+    @cached_property
+    def repeat_share(self) -> float:
+        """The share of users' goal events that are of an item which they had on an earlier visit."""
+        buyers, _, rebuys = self.items().repeats.sum(axis=0, dtype=np.float64)
+        return float(rebuys / max(buyers + rebuys, 1))
 
     def frame(self, spark: "SparkSession", table: str = "users") -> "DataFrame":
         return spark.read.parquet((self.location / table).pattern)
@@ -67,17 +78,24 @@ class Dataset:
         return self.items(self.slices)
 
     def users(self, condition: pc.Expression | None = None) -> Interactions:
-        """Load the users who meet `condition` on the driver, in the order of their indices."""
+        """Load the events of the users who meet `condition` on the driver, in the order of their indices."""
         table = (
             (self.location / "users")
-            .read_table([*COLUMNS, *_SAMPLED_BY], condition)
-            .select(COLUMNS)
+            .read_table([*self.columns, *_SAMPLED_BY], condition)
+            .select(self.columns)
             .sort_by(schema.USER_IDX)
         )
         users = Interactions.from_arrow(table)
         del table
         pa.default_memory_pool().release_unused()
         return users
+
+    def has_decimal_ids(self, role: str) -> bool:
+        """Whether the users' or the items' IDs are text that writes a whole number as 7.0."""
+        if role in self.manifest["decimal_ids"]:
+            return self.manifest["decimal_ids"][role]
+        ids = (self.user_ids(np.arange(100)) if role == schema.USER_ID else self.catalogue)[role]  # format 1
+        return ids.type == pa.string() and pc.any(pc.match_substring_regex(ids, DECIMAL)).as_py()
 
     def user_ids(self, user_idx: np.ndarray) -> pa.Table:
         """The ID map of some users, in the order of their indices."""

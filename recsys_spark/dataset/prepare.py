@@ -11,14 +11,16 @@ from pyspark.sql import functions as F
 
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError
-from recsys_spark.core.ids import converted_column
-from recsys_spark.core.schema import GENRES, IN_CATALOGUE, ITEM_ID, ITEM_IDX, TITLE, USER_ID, USER_IDX, YEAR
+from recsys_spark.core.interactions import COLUMNS
+from recsys_spark.core.items import DAY
+from recsys_spark.core.schema import IN_CATALOGUE, ITEM_ID, ITEM_IDX, USER_ID, USER_IDX
 from recsys_spark.core.settings import Settings
 from recsys_spark.core.terminal import log, timed
-from recsys_spark.dataset import describe, grouping, index, item_totals, sample, split
+from recsys_spark.dataset import describe, index, item_table, item_totals, sample, split
 from recsys_spark.dataset.dataset import Dataset, items_in_order
+from recsys_spark.dataset.grouping import Grouping
 from recsys_spark.dataset.plausibility import checked
-from recsys_spark.ingest import clean, stage
+from recsys_spark.ingest import clean, event_log, stage
 from recsys_spark.ingest.inputs import Inputs
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.location import Location
@@ -44,7 +46,8 @@ def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inp
     ratings, erased = inputs[0], erased_users.erased(output)
     described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs if each]
     fingerprints = [each["fingerprint"] for each in described]
-    input_key = key_of(fingerprints, settings.data.model_dump(), settings.as_of, erased.hashes)
+    reading = settings.model_dump(include={"data", "events", "as_of"})
+    input_key = key_of(fingerprints, reading, erased.hashes)
     output.require_reachable(spark)
     split_key = key_of(settings.split.model_dump(), settings.seed) if split_it else None
     with output.locked():
@@ -52,49 +55,81 @@ def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inp
             if folder.manifest["input_key"] == input_key and split_key in (None, folder.manifest["split_key"]):
                 output.use(folder.location)
                 log.info("the input has not changed: reusing dataset %s", folder.id)
-                return checked(Dataset(folder), settings)
+                return _announced(checked(Dataset(folder), settings))
 
     identity = {"input_key": input_key, "split_key": split_key, "inputs": described, "erased_users": len(erased)}
     with output.attempt("datasets") as location:
         raw = erased.without(ratings.read(spark, location / "_staged" / "copies"))
-        manifest = identity | _write(spark, settings, raw, inputs, split_it, location)
+        manifest = identity | _write(spark, settings, raw, inputs, split_it, location, _plain_ids(output))
         checked(Dataset(Folder(location, manifest)), settings)
         dataset = Dataset(Folder.finish(location, manifest))
-    log.info("{rows:,} pairs, {users:,} users, {items:,} items".format(**dataset.counts) + f"; split: {dataset.split}")
+    return _announced(dataset)
+
+
+def _announced(dataset: Dataset) -> Dataset:
+    for label, text in describe.as_understood(dataset).items():
+        log.info("%s: %s", label, text)
     return dataset
 
 
+def _plain_ids(output: Output) -> tuple[str, ...]:
+    """The roles whose IDs were not published as 7.0, so that tonight's 7.0 is the same user or item as that run's 7."""
+    published = output.current_if_readable()
+    if not published:
+        return ()
+    dataset = Dataset(output.open("datasets", published.manifest["dataset"]))
+    return tuple(role for role in (USER_ID, ITEM_ID) if not dataset.has_decimal_ids(role))
+
+
 def _write(
-    spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, location: Location
-) -> Manifest:
-    (ratings, catalogue), scratch, timings = inputs, location / "_staged", dict[str, float]()
+    spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, location: Location,
+    plain_ids: tuple[str, ...],
+) -> Manifest:  # fmt: skip
+    (events, catalogue), scratch, timings = inputs, location / "_staged", dict[str, float]()
     with timed("read", timings):
-        staged = stage.ratings(raw, ratings, settings.data, settings.as_of, scratch / "ratings", location / "rejects")
-        listed = None
+        listed, ends_mid_line = None, bool(catalogue and catalogue.ends_mid_line())
         if catalogue:
             cleaned = clean.catalogue(catalogue.read(spark, scratch / "catalogue-copies"))
             listed = stage.strictly(cleaned, catalogue, scratch / "items")
+        staged = event_log.staged(raw, events, settings, scratch / "events", location / "rejects", plain_ids)
     with timed("index", timings):
-        user_ids, item_ids = staged.pieces.select(USER_ID).distinct(), _all_items(staged.item_ids, listed)
+        user_ids = staged.pieces.select(USER_ID).distinct()
+        item_ids = item_table.all_items(staged.items, listed, staged.decimal_ids[ITEM_ID])
         users, n_users = _indexed(user_ids, USER_ID, USER_IDX, staged.rows, location / "user_ids")
         _, n_items = _indexed(item_ids, ITEM_ID, ITEM_IDX, staged.rows, location / "items")
         n_listed = len(items_in_order(location, IN_CATALOGUE)[IN_CATALOGUE].drop_null()) if listed else 0
     with timed("split", timings):
         plan = split.choose(staged, settings.split) if split_it else split.Plan("none")
-        found = _write_users(staged, users, plan, settings, location)
+        splitter = plan.splitter(settings.split, settings.seed)
+        grouping = Grouping(staged.packing, items_in_order(location)[ITEM_ID], staged.scale.rated, splitter)
+        found = _write_users(staged, users, grouping, plan, settings.seed, location)
+        if staged.guests:
+            grouping.of_guests(staged.guests).write.parquet((location / "guests").uri)
     scratch.delete()
+    visit = DAY if (staged.last_time or 0) - (staged.first_time or 0) >= 14 * DAY else 1.0
     with timed("popularity", timings):
         user_table = spark.read.parquet((location / "users").pattern)
+        columns = [*COLUMNS, *[schema.KINDS] * staged.packing.keeps_kinds]
+        everyone = user_table.select(columns)
+        if staged.guests:
+            everyone = everyone.union(spark.read.parquet((location / "guests").pattern).select(columns))
         ends = [staged.last_time or 0.0, *plan.cuts]
         if plan.kind in ("random", "next"):
-            ends = item_totals.slice_ends(sample.flat(user_table), settings.split.parts, staged.first_time)
-        item_totals.item_totals(sample.flat(user_table), staged.scale, ends).write.parquet(
-            (location / "item_totals").uri
-        )
+            ends = item_totals.slice_ends(sample.flat(everyone), settings.split.parts, staged.first_time)
+        plain = found["events"] == found["rows"] and not staged.packing.keeps_kinds
+        totals = item_totals.item_totals(everyone, staged.scale, ends, None if plain else visit)
+        totals.write.parquet((location / "item_totals").uri)
         distributions = describe.distributions(user_table, staged.scale)
     return {
         "as_of": settings.as_of and settings.as_of.timestamp(),
-        "catalogue_ends_mid_line": bool(catalogue and catalogue.ends_mid_line),
+        "catalogue_ends_mid_line": ends_mid_line,
+        "columns": staged.columns,
+        "item_columns": catalogue.described() if catalogue else [],
+        "decimal_ids": staged.decimal_ids,
+        "kinds": staged.kinds,
+        "lists": list(grouping.types),
+        "visit": visit,
+        "bots": describe.bots(user_table, distributions["sizes"]),
         "scale": asdict(staged.scale),
         "split": plan.kind,
         "validation_folds": plan.folds,
@@ -103,9 +138,7 @@ def _write(
         "slice_ends": ends,
         "first_time": staged.first_time,
         "last_time": staged.last_time,
-        "counts": {"input_rows": staged.rows, "rejected_rows": staged.rejected, "users": n_users, "items": n_items}
-        | {"catalogue_items": n_listed}
-        | found,
+        "counts": staged.counts | {"users": n_users, "items": n_items, "catalogue_items": n_listed} | found,
         "distributions": distributions,
         "timings": timings,
     }
@@ -124,39 +157,17 @@ def _indexed(distinct: DataFrame, name: str, index_name: str, n_rows: int, locat
     return distinct.sparkSession.read.schema(table.schema).parquet(location.pattern), count
 
 
-def _all_items(event_items: DataFrame, catalogue: DataFrame | None) -> DataFrame:
-    """Every item that is rated or listed, once. For an item listed twice, the row with more values wins."""
-    rated = event_items.distinct()
-    if catalogue is None:
-        return rated.select(ITEM_ID, *(F.lit(None).cast(kind).alias(name) for name, kind in _BLANK.items()))
-    others = [*_BLANK, *(name for name in catalogue.columns if name not in (ITEM_ID, ITEM_IDX, IN_CATALOGUE, *_BLANK))]
-    fields = [catalogue["`" + name.replace("`", "``") + "`"] for name in others]
-    fullness = sum((field.isNotNull().cast("int") for field in fields), F.lit(0))
-    order = F.struct(fullness, *(field.cast("string") for field in fields))
-    item = converted_column(catalogue, ITEM_ID, event_items.schema[ITEM_ID].dataType)
-    unusable = (
-        catalogue.where(item.isNull()).head() if catalogue.schema[ITEM_ID] != event_items.schema[ITEM_ID] else None
-    )
-    if unusable:
-        raise InputError(f'the catalogue\'s item_id "{unusable[ITEM_ID]}" is not a number, as those of the ratings are')
-    once = catalogue.groupBy(item.alias(ITEM_ID)).agg(F.max_by(F.struct(*fields), order).alias("row"))
-    return rated.join(once.select(ITEM_ID, "row.*", F.lit(True).alias(IN_CATALOGUE)), ITEM_ID, "full")
-
-
-_BLANK = {TITLE: "string", GENRES: "string", YEAR: "int"}
-
-
 def _write_users(
-    staged: stage.Staged, users: DataFrame, plan: split.Plan, settings: Settings, location: Location
+    staged: event_log.Staged, users: DataFrame, grouping: Grouping, plan: split.Plan, seed: int, location: Location
 ) -> dict[str, int]:
     cores = users.sparkSession.sparkContext.defaultParallelism
     partitions = cores * -(-staged.rows // (cores * EVENTS_PER_PARTITION))
-    item_ids, splitter = items_in_order(location)[ITEM_ID], plan.splitter(settings.split, settings.seed)
-    table = grouping.by_user(staged.pieces, users, item_ids, staged.scale.rated, splitter, partitions)
-    table = sample.with_draws(table, settings.seed).withColumn(schema.EVALUABLE, sample.evaluable(plan))
+    table = grouping.by_user(staged.pieces, users, partitions)
+    table = sample.with_draws(table, seed).withColumn(schema.EVALUABLE, sample.evaluable(plan))
     held_out, seen = F.col(schema.NEWEST_SLICE) <= plan.folds, Observation()
     measures = {
-        "rows": F.sum(F.size(schema.ITEMS)),
+        "events": F.sum(F.size(schema.ITEMS)),
+        "rows": F.sum(schema.PAIRS),
         "distinct_events": F.sum(schema.DISTINCT_EVENTS),
         "held_out_users": F.count_if(held_out),
         "evaluable_users": F.count_if(held_out & F.col(schema.EVALUABLE)),

@@ -4,6 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.core import schema
+from recsys_spark.core.events import GOAL
 from recsys_spark.core.schema import ACTIVITY, DRAW, ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_IDX
 from recsys_spark.dataset.holdout import VISIT
 from recsys_spark.dataset.split import Plan
@@ -28,8 +29,10 @@ def evaluable(plan: Plan) -> Column:
 
 
 def flat(users: DataFrame) -> DataFrame:
-    """The users' lists exploded to one row per event: `user_idx, item_idx, rating, timestamp, slice`."""
-    exploded = users.select(USER_IDX, F.posexplode(schema.ITEMS).alias("at", ITEM_IDX), *list(_LISTS)[1:])
+    """One row per event, but for returns and unrated ones: `user_idx, item_idx, rating, timestamp, slice`."""
+    exploded = users.select("*", F.posexplode(schema.ITEMS).alias("at", ITEM_IDX))
+    if schema.KINDS in users.columns:
+        exploded = exploded.where(F.col(schema.KINDS)[F.col("at")] >= GOAL)
     others = (F.col(name)[F.col("at")].alias(field) for name, field in list(_LISTS.items())[1:])
     return exploded.select(USER_IDX, ITEM_IDX, *others)
 
@@ -53,4 +56,5 @@ def activity_within(users: DataFrame, max_rows: int) -> float:
 def shuffled(rows: DataFrame, files: int, seed: int) -> DataFrame:
     """The events in a seeded random order that does not depend on how they were partitioned."""
     order = F.xxhash64(F.lit(seed + 1), USER_IDX, ITEM_IDX)
-    return rows.select(USER_IDX, ITEM_IDX, RATING, SLICE).repartition(files, order).sortWithinPartitions(order)
+    ordered = rows.repartition(files, order).sortWithinPartitions(order, TIMESTAMP, RATING)
+    return ordered.select(USER_IDX, ITEM_IDX, RATING, SLICE)

@@ -16,13 +16,14 @@ from pyspark.sql import functions as F
 
 from recsys_spark.core import tasks
 from recsys_spark.core.errors import InputError
+from recsys_spark.core.events import GOAL
 from recsys_spark.core.interactions import Interactions, pair_keys
 from recsys_spark.core.scale import Scale
 from recsys_spark.core.schema import EVENTS, TIMESTAMP, USER_ID
 from recsys_spark.core.settings import Split
 from recsys_spark.dataset.holdout import VISIT
-from recsys_spark.ingest.packing import unpacked
-from recsys_spark.ingest.stage import Staged
+from recsys_spark.ingest.event_log import Staged
+from recsys_spark.ingest.packing import Packing
 
 CUT_SAMPLE = 200_000
 MAX_FOLDS = 4
@@ -35,6 +36,7 @@ def _hashes(users: Interactions, seed: int) -> np.ndarray:
 
 
 def at_random(users: Interactions, parts: int, seed: int) -> np.ndarray:
+    """The events of a pair share a slice."""
     return _hashes(users, seed) % np.uint64(parts)
 
 
@@ -51,11 +53,11 @@ def by_time(users: Interactions, cuts: list[float]) -> np.ndarray:
     return len(cuts) - np.searchsorted(cuts[::-1], users.times)
 
 
-def time_cuts(pieces: DataFrame, parts: int, n_rows: int) -> list[float]:
+def time_cuts(pieces: DataFrame, packing: Packing, parts: int, n_rows: int) -> list[float]:
     """Exact quantiles of a sample taken by hash. Spark's approximate ones depend on partitioning."""
 
     def work(one_in: int, rows: pa.RecordBatch) -> Iterator[dict]:
-        events = unpacked(rows[EVENTS])[1]
+        events = packing.unpacked(rows[EVENTS])[1]
         drawn = (hash_array(events["time"]) ^ events["key"]) % np.uint64(one_in) == 0
         yield {TIMESTAMP: [events["time"][drawn]]}
 
@@ -64,7 +66,7 @@ def time_cuts(pieces: DataFrame, parts: int, n_rows: int) -> list[float]:
     return np.quantile(sample if len(sample) else [0.0], 1 - np.arange(1, parts) / parts, method="lower").tolist()
 
 
-def returning_users(pieces: DataFrame, cuts: list[float], scale: Scale) -> tuple[int, list[int]]:
+def returning_users(pieces: DataFrame, packing: Packing, cuts: list[float], scale: Scale) -> tuple[int, list[int]]:
     """How many users can be evaluated: those who like something in a validation period, and were known by then.
 
     Returns the count for slice 1 of users known before it, and for each of slices 1, 2, ... the count of users who
@@ -73,8 +75,8 @@ def returning_users(pieces: DataFrame, cuts: list[float], scale: Scale) -> tuple
     periods = range(1, min(MAX_FOLDS, len(cuts) // 2) + 1)
 
     def work(_: None, rows: pa.RecordBatch) -> Iterator[dict]:
-        starts, events = unpacked(rows[EVENTS])
-        times, liked = events["time"], scale.liked(events["value"])
+        starts, events = packing.unpacked(rows[EVENTS])
+        times, liked = events["time"], scale.liked(events["value"]) & (events["kind"] == GOAL)
         found = {USER_ID: rows[USER_ID], "first": np.minimum.reduceat(times, starts[:-1])}
         for at in periods:
             inside = liked & (times > cuts[at]) & (times <= cuts[at - 1])
@@ -106,7 +108,7 @@ class Plan:
     note: str | None = None  # why this split was chosen, where a user should know
 
     def splitter(self, settings: Split, seed: int) -> Callable[[Interactions], np.ndarray]:
-        if self.kind == "next":
+        if self.kind == "next":  # a guest's one event is never held out
             return partial(by_next, parts=settings.parts, holdout=settings.holdout, seed=seed)
         if self.kind == "random":
             return partial(at_random, parts=settings.parts, seed=seed)
@@ -120,8 +122,8 @@ def choose(staged: Staged, settings: Split) -> Plan:
         raise InputError("--split time needs timestamps that differ; use --split random")
     if settings.kind in ("random", "next") or not timed:
         return Plan(settings.kind or "random")
-    cuts = time_cuts(staged.pieces, settings.parts, staged.rows)
-    known, later = returning_users(staged.pieces, cuts, staged.scale)
+    cuts = time_cuts(staged.pieces, staged.packing, settings.parts, staged.rows)
+    known, later = returning_users(staged.pieces, staged.packing, cuts, staged.scale)
     if known >= settings.min_returning_users:
         return Plan("time", cuts)
     if sum(later) < FEWEST_RETURNS:

@@ -3,7 +3,7 @@
 from recsys_spark.evaluation.metrics import MAIN_CUT
 from recsys_spark.scoring.lists import NON_PERSONAL
 
-BASELINES = (*NON_PERSONAL, "als", "ease", "spark_als", "svd")
+BASELINES = (*NON_PERSONAL, "repeat", "als", "ease", "spark_als", "svd")
 
 
 def ahead_of(champion: str, metrics: list[dict]) -> str | None:

@@ -4,11 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
+from recsys_spark.core import events
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.threads import thread_map
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.holdout import hold_out
 from recsys_spark.evaluation import metrics
+from recsys_spark.evaluation.listing import Listing
 from recsys_spark.evaluation.metrics import MAIN_CUT, Ratio, Result
 from recsys_spark.scoring.lists import BATCH_USERS, POPULARITY, ListBuilder
 from recsys_spark.scoring.scorer import Batch, Scorer
@@ -17,19 +19,29 @@ _EVALUATED = "evaluated"
 
 
 class Evaluator:
-    """Events in the `known` slices are the history, and are masked from lists. Those in `held` are the targets."""
+    """Events in the `known` slices are the history, and those in `held` are the targets.
+
+    A target is relevant if it is liked and the rules let it be listed. So with repeats barred, a rebuy is no hit.
+    """
 
     def __init__(
         self, dataset: Dataset, users: Interactions, known: tuple[int, ...], held: tuple[int, ...], popularity: Scorer,
-        cold_users: bool = False,
+        listing: Listing, cold_users: bool = False,
     ) -> None:  # fmt: skip
         """Under `time`, a user with no history would have had no list, and is evaluated only if `cold_users`."""
         self.scale, self.items, self.validation_slices = dataset.scale, dataset.items(known), held
-        history, truth = hold_out(users, known, held, dataset.later_visits and not cold_users)
+        history, truth = hold_out(users, known, held, dataset.later_visits and not cold_users, self.scale.rated)
         counted = (truth.counts > 0) & ((history.counts > 0) | cold_users | (dataset.split != "time"))
         self.history, self.truth = history.take(np.flatnonzero(counted)), truth.take(np.flatnonzero(counted))
-        self.relevant = self.truth.sums(self.scale.liked(self.truth.values)).astype(int)
-        self.fallback = popularity
+        self.listing, self.allowed, self.fallback = listing, listing.allowed_by(self.items), popularity
+        wanted = self.scale.liked(self.truth.values) & self.allowed[self.truth.items]
+        barred = events.among(self.truth, events.barred(self.history, listing.repeatable))
+        self.relevant = self.truth.sums(wanted & ~barred).astype(int)
+        self.targets_apart: dict[str, Interactions] = {}  # whatever the rule on repeats
+        if dataset.repeat_share:
+            had = events.had(self.history)
+            again = events.among(self.truth, (had.indptr, had.items))
+            self.targets_apart = {"new": self.truth.where(wanted & ~again), "repeat": self.truth.where(wanted & again)}
 
     @cached_property
     def _pieces(self) -> list[tuple[Interactions, Interactions]]:
@@ -46,7 +58,8 @@ class Evaluator:
     def results(self, scorers: list[Scorer], objective: str | None = None) -> list[Result]:
         """Every metric, or only those computed along with `objective`. Work that the scorers share is done once."""
         # Only popularity fills short lists. With a better fallback, a model would get credit for lists it did not make.
-        builders = [ListBuilder({_EVALUATED: scorer, POPULARITY: self.fallback}) for scorer in scorers]
+        rules = self.listing.list_rules(self.items)
+        builders = [ListBuilder({_EVALUATED: scorer, POPULARITY: self.fallback}, rules) for scorer in scorers]
         results = [Result(users=self.history.user_idx) for _ in scorers]
         if objective != "rmse":
             self._add_list_metrics(builders, results)
@@ -57,7 +70,7 @@ class Evaluator:
 
     def _add_list_metrics(self, builders: list[ListBuilder], results: list[Result]) -> None:
         def work(piece: tuple[Interactions, Interactions]) -> list[np.ndarray]:
-            batch = Batch.unseen(piece[0], len(self.items))
+            batch = self.listing.batch(piece[0], self.allowed)
             return [builder.lists(_EVALUATED, batch, MAIN_CUT).items for builder in builders]
 
         pieces, users = thread_map(work, self._pieces), np.repeat(np.arange(len(self.truth)), MAIN_CUT)
@@ -67,6 +80,10 @@ class Evaluator:
             values = self.truth.values_of(users, items.ravel()).reshape(items.shape).astype(np.float64)
             listed, picked = items >= 0, ~np.isnan(values)
             result.ratios |= metrics.ranking(self.scale.liked(values), self.relevant)
+            for name, targets in self.targets_apart.items():
+                hits = ~np.isnan(targets.values_of(users, items.ravel())).reshape(items.shape)
+                ratios = metrics.ranking(hits, targets.counts)
+                result.ratios |= {(f"{each}_{name}", MAIN_CUT): ratios[each, MAIN_CUT] for each in ("ndcg", "recall")}
             if self.scale.rated:
                 result.ratios["likability", MAIN_CUT] = Ratio(np.nansum(values, axis=1), picked.sum(axis=1))
             result.ratios["novelty", MAIN_CUT] = Ratio((novelty[items] * listed).sum(axis=1), listed.sum(axis=1))

@@ -37,5 +37,9 @@ class ItemFeatures:
             **{f"momentum over {days} days": shares[days] / overall for days in (3, 30, 365)},
             "momentum of 1 day over 7": shares[1] / (shares[7] + 1e-6),
         }
+        buyers = items.repeats[:, 0]
+        if buyers.any():
+            columns["buyers per user"] = (buyers + 3 * buyers.sum() / count.sum()) / (items.count + 3)
+            columns["item repeat share"], columns["item repeats per buyer"] = items.repeat_rates()
         columns = {name: column.astype(np.float32) for name, column in columns.items()}
         return cls(columns, items.first, items.last, unit_rows(items.content.genre_flags()), items.now)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import COLUMNS, Interactions
-from recsys_spark.core.schema import USER_IDX
+from recsys_spark.core.schema import KINDS, USER_IDX
 from recsys_spark.core.stored import Stored
 
 if TYPE_CHECKING:
@@ -26,10 +27,15 @@ def user_genre_totals(users: "DataFrame", flags: np.ndarray, slices: tuple[int, 
     from recsys_spark.core.tasks import mapped
 
     def add_up(flags: np.ndarray, rows: pa.RecordBatch) -> Iterator[dict]:
-        totals = genre_totals(Interactions.from_arrow(rows).in_slices(slices), flags)
+        totals = genre_totals(as_pairs(Interactions.from_arrow(rows).in_slices(slices), rated=True), flags)
         yield {USER_IDX: rows[USER_IDX], "totals": [each.tobytes() for each in totals]}
 
-    return mapped(users.select(COLUMNS), flags, add_up, f"{USER_IDX} int, totals binary")
+    return mapped(
+        users.select(*(name for name in (*COLUMNS, KINDS) if name in users.columns)),
+        flags,
+        add_up,
+        f"{USER_IDX} int, totals binary",
+    )
 
 
 SMOOTHING = 4.0  # each mean is smoothed with this many pseudo-ratings

@@ -1,181 +1,205 @@
 """From columns as read to typed rows. A row that cannot be read gets a `problem`; none is dropped here."""
 
-import re
+from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from recsys_spark.core.errors import InputError
+from recsys_spark.core.ids import as_text_column
 from recsys_spark.core.schema import (
     COUNT,
-    FIELDS,
+    EVENT,
     GENRES,
     ITEM_ID,
+    ORDER_ID,
+    PRICE,
     PROBLEM,
     RATING,
-    SOURCE_FILE,
     TIMESTAMP,
     TITLE,
     USER_ID,
     YEAR,
-)
-from recsys_spark.ingest.layout import MAX_FIELD, is_number, looks_like_time
-from recsys_spark.ingest.read import ADDED
+)  # fmt: skip
+from recsys_spark.core.settings import Data, Settings
+from recsys_spark.ingest import times
+from recsys_spark.ingest.columns import CATALOGUE, EVENT_LOG, Kind, Reading
+from recsys_spark.ingest.ignored import NO, OUT_OF, YES
 
-UNIX_EPOCH_DAY = 25_569  # as spreadsheets number days
 MAX_ID = 1000  # bytes
 NO_TIME = "timestamp is missing"
-_DATE_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
+GENRE_SEPARATORS = "|", ">", ";", ","  # the first that a column holds anywhere is its separator
 
 
-def feedback_of(raw: DataFrame, given: str | None, columns_given: bool, where: str) -> str:
-    """The kind of feedback. An unrecognised column that might hold the ratings or the times is an error."""
-    if given not in (None, "clicks") and not {RATING, COUNT} & set(raw.columns):
-        raise InputError(f"{where} has no rating or count column, which data.feedback={given} needs")
-    others = [name for name in raw.columns if name not in (USER_ID, ITEM_ID, RATING, COUNT, TIMESTAMP, *ADDED)]
-    no_ratings, no_times = given is None and RATING not in raw.columns, TIMESTAMP not in raw.columns
-    sample = raw.head(50) if others and not columns_given and (no_ratings or no_times) else []
-    advice = "Name the columns in order, with _ for one to ignore: --set data.columns=..."
-    for name in others:
-        values = [str(row[name]) for row in sample if row[name] is not None]
-        if values and re.search("time|date|_at$", name.lower()) and all(map(looks_like_time, values)):
-            if no_times:
-                raise InputError(f'{where} has no timestamp column, but "{name}" holds times. {advice}')
-        elif values and no_ratings and all(map(is_number, values)):
-            raise InputError(
-                f'{where} has no rating column, but "{name}" holds numbers. {advice}, or set data.feedback'
-            )
-    return given or ("ratings" if RATING in raw.columns else "counts" if COUNT in raw.columns else "clicks")
+def feedback_of(reading: Reading, settings: Settings, where: str) -> str:
+    """The kind of feedback. A setting that the columns give nothing to act on is an error."""
+    roles, data, events = reading.roles, settings.data, settings.events
+    feedback = data.feedback or ("ratings" if RATING in roles else "counts" if COUNT in roles else "clicks")
+    needs = {
+        f"data.feedback={feedback}": ("rating or count", feedback == "clicks" or RATING in roles or COUNT in roles),
+        "data.unrated": ("rating", data.unrated is None or feedback == "ratings"),
+        "[events]": ("event", EVENT in roles or not (events.weights or events.goal)),
+        "--as-of": ("timestamp", TIMESTAMP in roles or not settings.as_of),
+    }
+    for setting, (column, met) in needs.items():
+        if not met:
+            raise InputError(f"{where} has no {column} column, which {setting} needs")
+    if feedback == "ratings" and EVENT in roles:
+        raise InputError(f"{where} has both ratings and kinds of event. Ignore one of those columns, as _:NAME")
+    return feedback
+
+
+def value_role(roles: Sequence[str], feedback: str) -> str | None:
+    """The column that gives an event's value."""
+    preferred = (RATING, COUNT) if feedback == "ratings" else (COUNT, RATING) if feedback == "counts" else ()
+    return next((role for role in preferred if role in roles), None)
 
 
 def _problem_text(name: str, why: str) -> Column:
     return F.concat(F.lit(f'{name} "'), F.substring(F.col(name).cast("string"), 1, 60), F.lit(f'" {why}'))
 
 
-def _text_problem(name: str, limit: int) -> Column:
-    text = F.col(name)
-    return F.when(
-        F.octet_length(text) > limit, _problem_text(name, f"is longer than the limit of {limit:,} bytes")
-    ).when(
-        text.contains("\ufffd"),
-        _problem_text(name, "is not in the file's encoding; name that with --set data.encoding=..."),
-    )
+def _misread(name: str, kind: Kind) -> Column:
+    why = f"is not in the file's encoding; name that, as in --set {kind.encoding_setting}=cp1252"
+    return F.when(F.col(name).contains("\ufffd"), _problem_text(name, why))
 
 
-def id_problem(raw: DataFrame, name: str) -> Column:
-    kind = raw.schema[name].dataType
-    missing = F.when(F.col(name).isNull(), f"{name} is missing")
+def id_problem(raw: DataFrame, name: str, table: Kind) -> Column:
+    kind, text = raw.schema[name].dataType, F.col(name)
+    missing = F.when(text.isNull(), f"{name} is missing")
     if isinstance(kind, T.StringType):
-        return F.coalesce(missing.when(F.col(name) == "", f"{name} is missing"), _text_problem(name, MAX_ID))
+        rounded = "was rounded by a spreadsheet; export the column again, formatted as text"
+        found = (
+            missing.when(text == "", f"{name} is missing")
+            .when(F.octet_length(text) > MAX_ID, _problem_text(name, f"is longer than the limit of {MAX_ID:,} bytes"))
+            .when(text.contains("+") & text.rlike(r"^\d([.,]\d+)?[eE]\+\d+$"), _problem_text(name, rounded))
+        )
+        return F.coalesce(found, _misread(name, table))
     if isinstance(kind, T.FractionalType):
         return missing.when(F.isnan(name), f"{name} is missing")
     if not isinstance(kind, T.IntegralType):
-        raise InputError(f"{name} is of type {kind.simpleString()}; an ID must be text or a number")
+        query = f". Make it one with {table.prefix}query" if table.prefix else ""
+        raise InputError(f"{name} is of type {kind.simpleString()[:200]}; an ID must be text or a number{query}")
     return missing
 
 
 def _number(raw: DataFrame, name: str) -> Column:
     """Null where it is not a finite number. `4,5` has a decimal comma; `1,234` could mean two things."""
-    number = F.expr(f"try_cast({name} as double)")
-    if isinstance(raw.schema[name].dataType, T.StringType):
+    kind = raw.schema[name].dataType
+    number = F.expr(f"try_cast({name if isinstance(kind, T.AtomicType) else 'null'} as double)")
+    if isinstance(kind, T.StringType):
         with_comma = F.col(name).rlike(r"^[+-]?\d+,(\d{1,2}|\d{4,})$")
         number = F.coalesce(number, F.when(with_comma, F.translate(name, ",", ".").cast("double")))
     return F.nanvl(number, F.lit(None))
 
 
-def _as_utc(time: Column) -> Column:
-    """The Unix time of a timestamp that has no zone. A cast would take it to be in the session's."""
-    seconds = F.date_part(F.lit("SECOND"), time).cast("double")
-    return F.unix_date(time.cast("date")) * 86_400.0 + F.hour(time) * 3600 + F.minute(time) * 60 + seconds
+def _rating_in_words(name: str) -> Column:
+    """Yes is 1 and no is 0. `4/5` and `8/10` are both 4."""
+    text = F.lower(F.col(name).cast("string"))
+    top, bottom = (F.regexp_extract(text, f"^{OUT_OF}$", group).cast("double") for group in (1, 2))
+    return F.when(text.isin(YES), 1.0).when(text.isin(NO), 0.0).when(text.rlike(f"^{OUT_OF}$"), 5 * top / bottom)
 
 
-def _with_zone(iso: Column) -> Column:
-    """An ISO date or time, completed to a full UTC timestamp unless it names a zone."""
-    endings = {r"^\d{4}-\d\d?$": "-01 00:00:00Z", r"^[\d-]+$": " 00:00:00Z", r"[ T]\d\d?$": ":00:00Z"}
-    endings |= {r"[ T]\d\d?:\d\d?$": ":00Z", r"[ T]\d\d?:\d\d?:[\d.]+$": "Z"}
-    return F.concat(iso, F.coalesce(*(F.when(iso.rlike(form), end) for form, end in endings.items()), F.lit("")))
+def _text(raw: DataFrame, name: str) -> Column:
+    return F.nullif(F.trim(as_text_column(raw, name)), F.lit(""))
 
 
-def _parsed(text: Column, pattern: str) -> Column:
-    """The Unix time of text in a date pattern. It is UTC unless the pattern has a zone."""
-    if not re.search("[VzOXxZ]", re.sub("'[^']*'", "", pattern)):
-        text, pattern = F.concat(text, F.lit(" Z")), f"{pattern} X"
-    return F.try_to_timestamp(text, F.lit(pattern)).cast("double")
+def _is_guest(raw: DataFrame, marks: Sequence[str]) -> Column:
+    user, kind = F.col(USER_ID), raw.schema[USER_ID].dataType
+    if isinstance(kind, T.StringType):
+        return user.isNull() | F.lower(user).isin("", *(mark.lower() for mark in marks))
+    numbers = [float(mark) for mark in marks if times.is_number(mark)]
+    return user.isNull() | user.isin(numbers) | (F.isnan(user) if isinstance(kind, T.FractionalType) else F.lit(False))
 
 
-def _seconds(raw: DataFrame, pattern: str | None) -> Column:
-    kind = raw.schema[TIMESTAMP].dataType
-    if isinstance(kind, T.TimestampType):
-        return F.col(TIMESTAMP).cast("double")
-    if isinstance(kind, T.TimestampNTZType | T.DateType):
-        return _as_utc(F.col(TIMESTAMP).cast("timestamp_ntz"))
-    text = F.col(TIMESTAMP).cast("string")
-    if pattern == "spreadsheet":
-        return (_number(raw, TIMESTAMP) - UNIX_EPOCH_DAY) * 86_400
-    if pattern and pattern != "unix":
-        return _parsed(text, pattern)
-    number = _number(raw, TIMESTAMP)
-    # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so a number's size gives its unit.
-    unit = F.when(number < 1e11, 1.0).when(number < 1e14, 1e3).when(number < 1e17, 1e6).when(number < 1e20, 1e9)
-    compact = F.when((number.between(19e6, 21e6) | number.between(19e12, 21e12)) & text.rlike(_DATE_AS_NUMBER), text)
-    iso = F.when(text.rlike(r"^\d{4}[-/]"), F.translate(text, "/", "-"))
-    if raw.sparkSession.conf.get("spark.sql.session.timeZone") != "UTC":
-        iso = _with_zone(iso)
-    return F.coalesce(
-        _parsed(F.rpad(compact, 14, "0"), "yyyyMMddHHmmss"), number / unit, F.try_to_timestamp(iso).cast("double")
+def _value(raw: DataFrame, name: str, feedback: str, data: Data, semicolons: bool) -> tuple[Column, Column]:
+    """An event's value, NaN if it is unrated; and the problem with `_value`, which holds that."""
+    value, text, number = _number(raw, name), F.col(name).cast("string"), F.col("_value")
+    low, high = data.scale or (-1e30, 1e30)
+    missing = f"{name} is missing"
+    if feedback == "ratings":
+        value, mark = F.coalesce(value, _rating_in_words(name)), data.unrated
+        missing += "; if that means seen but not rated, pass --set data.unrated=blank"
+        if mark is not None:
+            as_text = _text(raw, name).isNull() if mark == "blank" else text == mark
+            value = F.when(value == float(mark) if times.is_number(mark) else as_text, float("nan")).otherwise(value)
+    problem = (
+        F.when(number.isNull() & text.isNull(), missing)
+        .when(number.isNull(), _problem_text(name, "is not a number"))
+        .when(
+            ~F.isnan(number) & ~number.between(low, high),
+            _problem_text(name, "is outside data.scale" if data.scale else "is too large"),
+        )
     )
+    if semicolons and feedback == "counts":  # where commas are decimal, points group thousands
+        ambiguous = _problem_text(name, "is ambiguous; write it with no thousands separator")
+        problem = problem.when(text.rlike(r"^\d{1,3}\.\d{3}$"), ambiguous)
+    return value, problem
 
 
 def events(
-    raw: DataFrame, feedback: str, time_format: str | None = None, scale: tuple[float, float] | None = None
+    raw: DataFrame, feedback: str, data: Data, pattern: str | None = None, semicolons: bool = False
 ) -> DataFrame:
-    """`user_id, item_id, rating, timestamp` (seconds, null without), and for a bad row its problem, file and fields."""
-    value, time = F.lit(1.0), F.lit(None).cast("double")
-    problems = [F.col(PROBLEM), id_problem(raw, USER_ID), id_problem(raw, ITEM_ID)]
-    if feedback != "clicks":
-        name = min({RATING, COUNT} & set(raw.columns), key=lambda each: (each == RATING) != (feedback == "ratings"))
-        value = _number(raw, name)
-        low, high = scale or (-1e30 if feedback == "ratings" else 0, 1e30)
-        beyond = "is outside data.scale" if scale else "is negative or too large"
-        problems.append(
-            F.when(F.col(name).isNull(), f"{name} is missing")
-            .when(F.col("_value").isNull(), _problem_text(name, "is not a number"))
-            .when(~F.col("_value").between(low, high), _problem_text(name, beyond))
-        )
+    """`raw` with typed roles, and each row's `problem`. `pattern` is that of its dates.
+
+    `user_id` is null for a guest. `rating` is the event's value, whatever column gave it. `timestamp` is in seconds, or
+    null. `order_id` is a hash, or 0. `price` is null where it is not a number.
+    """
+    value, time, guest = F.lit(1.0), F.lit(None).cast("double"), _is_guest(raw, data.guests)
+    problems = [F.col(PROBLEM), F.when(~F.col("_guest"), id_problem(raw, USER_ID, EVENT_LOG))]
+    problems.append(id_problem(raw, ITEM_ID, EVENT_LOG))
+    if name := value_role(raw.columns, feedback):
+        value, problem = _value(raw, name, feedback, data, semicolons)
+        problems.append(problem)
     if TIMESTAMP in raw.columns:
-        time = _seconds(raw, time_format)
-        advice = "is not a Unix time or an ISO date; give its pattern, as in --set data.time_format=dd/MM/yyyy"
+        time = times.seconds(raw, _number(raw, TIMESTAMP), pattern)
+        form = f"in the pattern {pattern}" if pattern else "a Unix time or an ISO date"
+        advice = f"is not {form}; give its pattern, as in --set data.time_format=dd/MM/yyyy"
         problems.append(
             F.when(F.col(TIMESTAMP).isNull(), NO_TIME).when(F.col("_time").isNull(), _problem_text(TIMESTAMP, advice))
         )
-    checked = raw.withColumns({"_value": value, "_time": time}).withColumn(PROBLEM, F.coalesce(*problems))
-    return checked.select(
-        USER_ID,
-        ITEM_ID,
-        F.col("_value").cast("float").alias(RATING),
-        F.col("_time").alias(TIMESTAMP),
-        PROBLEM,
-        *(F.when(F.col(PROBLEM).isNotNull(), F.col(name)).alias(name) for name in (SOURCE_FILE, FIELDS)),
-    )
+    typed = {USER_ID: F.when(~F.col("_guest"), F.col(USER_ID)), RATING: F.col("_value").cast("float")}
+    typed[TIMESTAMP] = F.col("_time")
+    if EVENT in raw.columns:
+        problems.append(F.when(_text(raw, EVENT).isNull(), "event is missing").otherwise(_misread(EVENT, EVENT_LOG)))
+        typed[EVENT] = F.substring(_text(raw, EVENT), 1, 100)
+    if ORDER_ID in raw.columns:
+        typed[ORDER_ID] = F.when(_text(raw, ORDER_ID).isNull(), 0).otherwise(F.xxhash64(_text(raw, ORDER_ID)))
+    if PRICE in raw.columns:
+        typed[PRICE] = _number(raw, PRICE).cast("float")
+    described = _described(raw)
+    problems += [_misread(name, EVENT_LOG) for name in described if dict(raw.dtypes)[name] == "string"]
+    checked = raw.withColumns({"_value": value, "_time": time, "_guest": guest})
+    return checked.withColumn(PROBLEM, F.coalesce(*problems)).withColumns(typed | described)
+
+
+def _described(raw: DataFrame) -> dict[str, Column]:
+    """Any title and genres, as text. A list of genres, at any depth, is joined by `|`."""
+    found = {name: _text(raw, name) for name in (TITLE, GENRES) if name in raw.columns}
+    if GENRES in found and isinstance(kind := raw.schema[GENRES].dataType, T.ArrayType):
+        genres = F.col(GENRES)
+        while isinstance(kind := kind.elementType, T.ArrayType):  # type: ignore[attr-defined]
+            genres = F.flatten(genres)
+        found[GENRES] = F.nullif(F.array_join(F.array_distinct(genres).cast("array<string>"), "|"), F.lit(""))
+    return found
 
 
 def catalogue(raw: DataFrame) -> DataFrame:
-    """The catalogue's own columns, with `title`, `genres` (joined by `|`) and `year` always there, and problems."""
-    table = raw.withColumns(
-        {name: F.lit(None).cast("string") for name in (TITLE, GENRES, YEAR) if name not in raw.columns}
+    """The catalogue's own columns, with `title`, `genres` and `year` always there, and problems."""
+    blanks = {name: F.lit(None).cast("string") for name in (TITLE, GENRES, YEAR) if name not in raw.columns}
+    table = raw.withColumns(blanks | _described(raw))
+    problems = (
+        F.col(PROBLEM),
+        id_problem(raw, ITEM_ID, CATALOGUE),
+        *(_misread(name, CATALOGUE) for name in (TITLE, GENRES)),
     )
-    listed = isinstance(table.schema[GENRES].dataType, T.ArrayType)
-    table = table.withColumns(
-        {
-            TITLE: F.col(TITLE).cast("string"),
-            GENRES: F.nullif(F.array_join(GENRES, "|") if listed else F.col(GENRES).cast("string"), F.lit("")),
-        }
-    )
-    years = [
-        F.regexp_extract(F.col(YEAR).cast("string"), r"^(\d{4})", 1),
-        F.regexp_extract(TITLE, r"\((\d{4})\)\s*$", 1),
-    ]
-    problems = F.col(PROBLEM), id_problem(raw, ITEM_ID), *(_text_problem(name, MAX_FIELD) for name in (TITLE, GENRES))
-    year = F.coalesce(*(F.nullif(text, F.lit("")) for text in years)).cast("int")
+    year = F.nullif(F.regexp_extract(F.col(YEAR).cast("string"), r"^(\d{4})", 1), F.lit("")).cast("int")
     return table.withColumns({YEAR: year, PROBLEM: F.coalesce(*problems)})
+
+
+def with_separate_genres(items: DataFrame) -> DataFrame:
+    """Genres joined by `|`, whatever separated them: `A, B` and the path `A > B` are both two genres."""
+    used = items.select(*(F.bool_or(F.col(GENRES).contains(each)) for each in GENRE_SEPARATORS)).collect()[0]
+    separator = next((each for each, found in zip(GENRE_SEPARATORS, used, strict=True) if found), "|")
+    return items if separator == "|" else items.withColumn(GENRES, F.regexp_replace(GENRES, f" *{separator}+ *", "|"))

@@ -7,6 +7,7 @@ each, and there picks items by popularity, favouring newer ones. A rating is bia
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +34,13 @@ _FIRST = "Silent Crimson Last Hidden Distant Broken Golden Midnight Wild Frozen 
 _SECOND = "Harbour Empire Garden Signal Voyage Witness Summer Machine River Kingdom Promise Frontier"
 START, YEAR, YEARS = 1_262_304_000, 31_557_600, 15  # from 2010
 BLOCK = 2000  # users who share a random stream, so that partitioning changes nothing
-COLUMNS = "userId long, movieId long, rating int, timestamp long"
 
 
 @dataclass(frozen=True)
 class World:
+    files: ClassVar[tuple[str, str]] = "ratings", "movies"
+    columns: ClassVar[str] = "userId long, movieId long, rating int, timestamp long"
+
     seed: int
     counts: np.ndarray  # by user
     centres: np.ndarray  # [clusters, factors]
@@ -49,7 +52,7 @@ class World:
     cumulative: np.ndarray  # popularity along `members`
 
     @classmethod
-    def create(cls, users: int, items: int, ratings: int, factors: int, seed: int) -> "World":
+    def create(cls, users: int, items: int, ratings: int, factors: int, seed: int) -> Self:
         if not 0 < users <= ratings <= 0.8 * users * items or factors < 1:
             raise InputError("generate needs at least one rating per user, one factor, and a density of at most 0.8")
         random = np.random.default_rng(seed)
@@ -72,7 +75,7 @@ class World:
             np.append(0, np.cumsum(popularity[members])),
         )
 
-    def ratings(self, block: int) -> pa.RecordBatch:
+    def events(self, block: int) -> pa.RecordBatch:
         random = np.random.default_rng([self.seed, block])
         counts = self.counts[block * BLOCK : (block + 1) * BLOCK]
         tastes, users = (
@@ -98,7 +101,7 @@ class World:
             np.clip(np.rint(stars), 1, 5).astype(np.int32),
             (START + years * YEAR).astype(np.int64),
         )
-        return pa.record_batch(list(columns), [column.split()[0] for column in COLUMNS.split(", ")])
+        return pa.record_batch(list(columns), [column.split()[0] for column in World.columns.split(", ")])
 
     def catalogue(self) -> pa.Table:
         random = np.random.default_rng([self.seed, 0, 1])
@@ -157,17 +160,17 @@ def _picks(
 
 
 def write(spark: SparkSession, world: World, folder: Location, parquet: bool) -> tuple[Location, Location]:
-    """`ratings` and `movies`, as CSV files or as Parquet. Existing ones are never overwritten."""
-    ratings, movies = (folder / f"{name}.{'parquet' if parquet else 'csv'}" for name in ("ratings", "movies"))
+    """The events and the catalogue, as CSV files or as Parquet. Existing ones are never overwritten."""
+    ratings, movies = (folder / f"{name}.{'parquet' if parquet else 'csv'}" for name in world.files)
     if ratings.exists() or movies.exists():
         raise InputError(f"{folder} holds {ratings.name} or {movies.name} already; name another folder")
     shared, blocks = spark.sparkContext.broadcast(world), -(-len(world.counts) // BLOCK)
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (shared.value.ratings(block) for batch in batches for block in batch["id"].to_pylist())
+        return (shared.value.events(block) for batch in batches for block in batch["id"].to_pylist())
 
     tasks = min(blocks, max(spark.sparkContext.defaultParallelism, int(world.counts.sum()) // 2_000_000))
-    table = spark.range(blocks, numPartitions=tasks).mapInArrow(task, COLUMNS)  # type: ignore[arg-type]
+    table = spark.range(blocks, numPartitions=tasks).mapInArrow(task, world.columns)  # type: ignore[arg-type]
     if parquet:
         table.write.parquet(ratings.uri)
     else:

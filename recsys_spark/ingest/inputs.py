@@ -4,21 +4,30 @@ from pyspark.sql import DataFrame
 
 from recsys_spark.core.errors import InputError
 from recsys_spark.core.settings import Settings
-from recsys_spark.ingest import movielens
-from recsys_spark.ingest.layout import CATALOGUE, RATINGS
+from recsys_spark.ingest import clean, ignored, movielens
+from recsys_spark.ingest.columns import CATALOGUE, EVENT_LOG
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import locate
 
-Inputs = tuple[Source, Source | None]  # the ratings and the catalogue
+Inputs = tuple[Source, Source | None]  # the events and the catalogue
 
 
 def find_inputs(settings: Settings, ratings: DataFrame | None = None, items: DataFrame | None = None) -> Inputs:
+    """A mistake that shows in the files' first rows is refused here, before Spark starts."""
     given, catalogue, data = ratings or settings.ratings, items or settings.items, settings.data
     if given is None:
         raise InputError("no input is named: pass --ratings PATH or --config FILE, or put a recsys.toml here")
     if catalogue is None and isinstance(given, str) and movielens.member(locate(given), CATALOGUE):
         catalogue = given
-    return (
-        Source.of(given, RATINGS, data.columns, data.encoding),
-        Source.of(catalogue, CATALOGUE, data.item_columns, data.encoding) if catalogue else None,
+    if not catalogue and (unused := [name for name in ("columns", "query") if getattr(data, f"item_{name}")]):
+        raise InputError(f"data.item_{unused[0]} is set, but there is no catalogue: pass --items")
+    events = Source.of(given, EVENT_LOG, data.columns, data.encoding, data.query)
+    for reading in events.preview():
+        ignored.check_head(reading, data, events.name)
+        clean.feedback_of(reading, settings, events.name)
+    listed = (
+        Source.of(catalogue, CATALOGUE, data.item_columns, data.item_encoding, data.item_query) if catalogue else None
     )
+    if listed:
+        listed.preview()
+    return events, listed

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import Field
 
+from recsys_spark.core.settings import Rules
 from recsys_spark.core.settings_group import SettingsGroup
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.evaluation.metrics import Result
@@ -63,6 +64,11 @@ class Model(SettingsGroup):
             "catalogue": bool(dataset.content.genre_names),
         }
         return next((need for need in cls.needs if not has[need]), None)
+
+    @classmethod
+    def has_items_to_list(cls, dataset: Dataset, rules: Rules) -> bool:
+        """If not, it is trained only when it is asked for by name."""
+        return True
 
     @classmethod
     def check_libraries(cls) -> None:

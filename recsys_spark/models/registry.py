@@ -23,6 +23,7 @@ from recsys_spark.models.neural_mf import NeuralMf
 from recsys_spark.models.nmf import Nmf
 from recsys_spark.models.popularity import Popularity
 from recsys_spark.models.ranker.model import Ranker
+from recsys_spark.models.repeat import Repeat
 from recsys_spark.models.sequence import Sequence
 from recsys_spark.models.spark_als import SparkAls
 from recsys_spark.models.svd import Svd
@@ -33,7 +34,7 @@ M = TypeVar("M", bound=type[Model])
 ModelTypes = dict[str, type[Model]]
 
 _BUILT_IN = (
-    *(Popularity, MostPicked, Trending, Als, SparkAls, Svd, Nmf, BayesianMf, Ease, Sequence),
+    *(Popularity, MostPicked, Trending, Repeat, Als, SparkAls, Svd, Nmf, BayesianMf, Ease, Sequence),
     *(Ncf, NcfImplicit, NeuralMf, TwoTower, Hybrid, Ranker),
 )
 MODELS: ModelTypes = {model.name: model for model in _BUILT_IN}  # type: ignore[attr-defined,misc]

@@ -34,7 +34,7 @@ class SparkAls(Model):
         implicit, context = self.implicit or not data.scale.rated, data.cluster.spark.sparkContext
         _, mean, deviation = data.standardised()
         if implicit:
-            target = F.lit(1.0) if data.scale.rated else F.log2(1 + F.col(RATING))
+            target = F.lit(1.0) if data.scale.rated else F.signum(RATING) * F.log2(1 + F.abs(RATING))
         else:
             target = (F.col(RATING) - mean) / deviation
         blocks = max(context.defaultParallelism, int(data.items.count.sum()) // 2_000_000)
@@ -43,7 +43,7 @@ class SparkAls(Model):
             alpha=self.confidence, userCol=USER_IDX, itemCol=ITEM_IDX, ratingCol=RATING, seed=data.seed,
             numUserBlocks=blocks, numItemBlocks=blocks, checkpointInterval=5,
         )  # fmt: skip
-        rows = data.cluster.rows(data.slices).select(USER_IDX, ITEM_IDX, target.alias(RATING))
+        rows = data.cluster.rows(data.slices, data.cap).select(USER_IDX, ITEM_IDX, target.alias(RATING))
         before = context.getCheckpointDir()
         if before is None:  # without checkpoints, many sweeps overflow the JVM's stack
             context.setCheckpointDir((data.cluster.scratch / "checkpoints").uri)

@@ -1,15 +1,22 @@
 """The training events as Spark DataFrames, for the models that are not fitted from the in-memory matrix."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.core.schema import SLICE
+from recsys_spark.core.events import as_pairs
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.schema import ITEM_IDX, RATING, SLICE, TIMESTAMP, USER_IDX
+from recsys_spark.core.tasks import mapped
 from recsys_spark.dataset import sample
+from recsys_spark.dataset.bots import Cap
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.storage.location import Location
 
@@ -29,15 +36,25 @@ class SparkEvents:
     def users(self) -> DataFrame:
         return sample.active_users(self.dataset.frame(self.spark), self.min_activity)
 
-    def rows(self, slices: tuple[int, ...]) -> DataFrame:
-        """One row per event, for every active user, whether or not they fit on the driver."""
-        users = sample.active_users(self.dataset.frame(self.spark), self.min_ratings)
-        return sample.flat(users).where(F.col(SLICE).isin(*slices))
+    def rows(self, slices: tuple[int, ...], cap: Cap) -> DataFrame:
+        """`user_idx, item_idx, rating`: the training matrix of every active user, on the driver or not."""
+        users, rated = sample.active_users(self.dataset.frame(self.spark), self.min_ratings), self.dataset.scale.rated
+
+        def work(cap: Cap, rows: pa.RecordBatch) -> Iterator[dict]:
+            pairs = cap.applied(as_pairs(Interactions.from_arrow(rows).in_slices(slices), rated))
+            user_idx = pairs.user_idx[pairs.row_indices()].astype(np.int32)
+            yield {USER_IDX: user_idx, ITEM_IDX: pairs.items, RATING: pairs.values}
+
+        return mapped(users.select(self.dataset.columns), cap, work, f"{USER_IDX} int, {ITEM_IDX} int, {RATING} float")
 
     @cached_property
     def shuffled_files(self) -> list[Path]:
         """Local Parquet files of one row group each, with the events in random order."""
-        folder, n_rows = self.scratch / "shuffled", self.dataset.counts["rows"]
-        rows = sample.shuffled(sample.flat(self.users()), n_rows // (8 * ROW_GROUP) + 2, self.seed)
+        folder, n_rows = self.scratch / "shuffled", self.dataset.counts["events"]
+        events = sample.flat(self.users())
+        if n_rows > self.dataset.counts["rows"] and not self.dataset.scale.rated:  # a pair counts once in a slice
+            latest = F.max(TIMESTAMP).alias(TIMESTAMP)
+            events = events.groupBy(USER_IDX, ITEM_IDX, SLICE).agg(F.sum(RATING).cast("float").alias(RATING), latest)
+        rows = sample.shuffled(events, n_rows // (8 * ROW_GROUP) + 2, self.seed)
         rows.write.option("maxRecordsPerFile", ROW_GROUP).parquet(folder.uri)
         return sorted(self.cleanup.enter_context(folder.fetched()).glob("part-*.parquet"))

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.items import ItemStats
+from recsys_spark.dataset.bots import Cap
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.holdout import hold_out
+from recsys_spark.evaluation.listing import Listing
 from recsys_spark.scoring.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -42,6 +45,7 @@ class LoadedDataset:
 
     dataset: Dataset
     users: Interactions
+    listing: Listing
     seed: int
     min_ratings: int = 1
     cluster: "SparkEvents | None" = None
@@ -55,7 +59,8 @@ class Training:
     def __init__(self, loaded: LoadedDataset, slices: tuple[int, ...]) -> None:
         self._loaded, self.slices = loaded, slices
         self.scale, self.split, self.seed = loaded.dataset.scale, loaded.dataset.split, loaded.seed
-        self.timed = loaded.dataset.has_order
+        self.timed, self.visit, self.listing = loaded.dataset.has_order, loaded.dataset.visit, loaded.listing
+        self.has_other_kinds = loaded.dataset.has_other_kinds
         self.n_items = loaded.dataset.counts["items"]
 
     @cached_property
@@ -64,14 +69,27 @@ class Training:
 
     @property
     def rows(self) -> Interactions:
-        """The training matrix. A user with too few events in these slices has an empty row."""
+        """The training matrix: a pair for each user and item. A bot's row is capped, and too short a row is empty."""
+        return self._matrix[0]
 
-        def active() -> Interactions:
-            rows = self._loaded.users.in_slices(self.slices)
-            enough = rows.counts >= self._loaded.min_ratings
-            return rows.where(np.repeat(enough, rows.counts)) if enough.any() else rows
+    @property
+    def cap(self) -> Cap:
+        return self._matrix[1]
 
-        return self.cached("rows", active, slot="rows")
+    @property
+    def bots(self) -> np.ndarray:
+        """bool [users]: whose row is capped."""
+        return self._matrix[2]
+
+    @property
+    def _matrix(self) -> tuple[Interactions, Cap, np.ndarray]:
+        def build() -> tuple[Interactions, Cap, np.ndarray]:
+            pairs = as_pairs(self._loaded.users.in_slices(self.slices), self.scale.rated)
+            cap, enough = Cap.of(pairs, self.scale.rated), pairs.events.counts >= self._loaded.min_ratings
+            rows = cap.applied(pairs)
+            return rows.where(np.repeat(enough, rows.counts)) if enough.any() else rows, cap, cap.bots(pairs)
+
+        return self.cached("rows", build, slot="rows")
 
     @property
     def known(self) -> np.ndarray:
@@ -94,7 +112,8 @@ class Training:
     def hold_out(self) -> tuple["Training", Interactions, Interactions]:
         """Hold out the newest slice, as validation does: returns the earlier data, user histories and target events."""
         earlier, later_visits = self.slices[1:], self._loaded.dataset.later_visits
-        return Training(self._loaded, earlier), *hold_out(self._loaded.users, earlier, self.slices[:1], later_visits)
+        sides = hold_out(self._loaded.users, earlier, self.slices[:1], later_visits, self.scale.rated)
+        return Training(self._loaded, earlier), *sides
 
     def fitted(self, model: "Model") -> Scorer:
         """`model.fit`, done once however many models ask for it."""

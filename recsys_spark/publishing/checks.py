@@ -8,11 +8,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import Interactions, from_pair_keys, pair_keys, ragged
 from recsys_spark.core.schema import (
     ITEM_ID,
     ITEM_IDX,
-    ITEMS,
+    KINDS,
     RANK,
     SCORE,
     SLICES,
@@ -24,7 +25,7 @@ from recsys_spark.core.schema import (
 )
 from recsys_spark.core.settings import Settings
 from recsys_spark.core.tasks import mapped
-from recsys_spark.scoring.engine import barred
+from recsys_spark.scoring.engine import ScoringEngine, barred
 
 FAULTS = {
     "every user has a full list": "users have a list that is missing, short or too long",
@@ -53,13 +54,13 @@ def of_lists(
     table: DataFrame,
     users: DataFrame,
     catalogue: DataFrame,
-    allowed: np.ndarray,
+    engine: ScoringEngine,
     genres: object,
     settings: Settings,
     champion: str,
 ) -> tuple[list[Check], dict[str, float]]:
     """The checks of `recommendations`, and the figures that the next run is compared with."""
-    n, cap, repeats = settings.top_n, settings.rules.max_per_genre, settings.rules.repeats
+    n, cap, rated = settings.top_n, settings.rules.max_per_genre, engine.scale.rated
     entry = F.struct(
         F.coalesce(RANK, F.lit(0)).alias("rank"),
         F.coalesce(ITEM_IDX, F.lit(-1)).alias("item"),
@@ -71,13 +72,15 @@ def of_lists(
         .agg(F.collect_list(entry).alias("list"), F.count_if(F.col(SOURCE) == champion).alias("own"))
         .select(USER_ID, "own", *(F.col("list")[name].alias(f"listed_{name}") for name in ("rank", "item", "finite")))
     )
-    users = users.drop(VALUES, TIMES, SLICES)
+    users = users.drop(
+        TIMES, SLICES, *[VALUES] * (KINDS not in users.columns)
+    )  # what is barred does not depend on these
     rows = users.withColumn("wanted", F.lit(1)).join(lists.hint("shuffle_hash"), USER_ID, "full").drop(USER_ID)
 
     def work(shared: tuple, batch: pa.RecordBatch) -> Iterator[dict]:
-        allowed, genres = shared
+        allowed, repeatable, genres = shared
         size = len(batch)
-        indptr, banned = barred(Interactions.of(*ragged(batch[ITEMS], np.int32)), batch, repeats)
+        indptr, banned = barred(as_pairs(Interactions.from_arrow(batch), rated), batch, repeatable)
         banned_rows = Interactions.of(indptr, banned)
         ends, items = ragged(batch["listed_item"], np.int32)
         listed, (ranks, finite) = (
@@ -106,7 +109,7 @@ def of_lists(
         counts = [*map(np.count_nonzero, (*faults, fallbacks)), np.count_nonzero(lengths)]
         yield {"counts": [counts], "items": pa.array([np.unique(items)], pa.list_(pa.int32()))}
 
-    found = mapped(rows, (allowed, genres), work, "counts array<long>, items array<int>")
+    found = mapped(rows, (engine.allowed, engine.repeatable, genres), work, "counts array<long>, items array<int>")
     first = F.coalesce("at", F.lit(0)) == 0
     totals = (F.sum(F.when(first, F.col("counts")[at])) for at in range(len(FAULTS) + 2))
     summary = found.select("counts", F.posexplode_outer("items").alias("at", "item")).agg(

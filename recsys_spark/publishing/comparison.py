@@ -7,8 +7,9 @@ import numpy as np
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from recsys_spark.core.ids import converted_column, positions
 from recsys_spark.core.items import DAY
-from recsys_spark.core.schema import DISTINCT_EVENTS, INPUT_EVENTS, ITEMS
+from recsys_spark.core.schema import DISTINCT_EVENTS, INPUT_EVENTS, ITEM_ID, ITEMS, USER_ID
 from recsys_spark.core.settings import Settings
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.publishing.checks import Check
@@ -42,6 +43,32 @@ def of_age(data: Manifest, modified: float | None, settings: Settings) -> list[C
         return [Check("input age", False, "the input has no timestamps and no files to tell its age by", True)]
     hours = ((data["as_of"] or time.time()) - newest) / 3600
     return [Check("input age", hours <= limit, f"{hours:,.1f} hours old; the limit is {limit:g}", True)]
+
+
+def of_ids(
+    spark: SparkSession, dataset: Dataset, earlier: Dataset, settings: Settings, erased: Erasures
+) -> list[Check]:
+    """Whether the input is of the same users and items as the published run's. An export that rewrites IDs is not."""
+    if dataset.id == earlier.id:
+        return []
+    items, items_before = (each.catalogue[ITEM_ID].filter(each.items().count > 0) for each in (dataset, earlier))
+    users, users_before = (each.frame(spark, "user_ids") for each in (dataset, earlier))
+    as_now = converted_column(users_before, USER_ID, users.schema[USER_ID].dataType).alias("as_now")
+    gone = users_before.select(as_now).join(users, F.col("as_now") == users[USER_ID], "anti")
+    lost = {
+        "user": (gone.count() - erased.users) / max(earlier.counts["users"] - erased.users, 1),
+        "item": float(np.mean(positions(items_before, dataset.catalogue[ITEM_ID]) < 0)),
+    }
+    limit, checks = settings.checks.max_lost_ids, []
+    for name, share in lost.items():
+        detail = f"{max(share, 0):.1%} of the published run's {name}s are not in the input; the limit is {limit:.0%}"
+        checks.append(Check(f"{name} IDs", bool(share <= limit), detail, True))
+    jump, limit = (
+        max(len(items), len(items_before)) / min(len(items), len(items_before)) - 1,
+        settings.checks.max_item_jump,
+    )
+    detail = f"{len(items_before):,} to {len(items):,}; the limit is a factor of {1 + limit:g}"
+    return [*checks, Check("items with events", jump <= limit, detail, True)]
 
 
 def against(run: Manifest, published: Manifest, settings: Settings, erased: Erasures = Erasures()) -> list[Check]:  # noqa: B008

@@ -65,8 +65,8 @@ def _barred_by(target: Folder, latest: Folder, output: Output, settings: Setting
     ids, in_force = dataset.catalogue[ITEM_ID], Rules(**latest.manifest["settings"]["rules"])
     blocked = (latest.location / "blocked_items").read_table()[ITEM_ID].to_pylist()
     barred = (latest.location / "barred_items").read_table()[ITEM_IDX].to_numpy()
-    given = settings.rules.model_copy(update={"catalogue_only": False})  # the run has applied that already
-    with resolved_rules(given, dataset, output, settings.data.encoding) as own:
+    given = settings.rules.model_copy(update={"catalogue_only": False, "repeats": False})  # the run has applied those
+    with resolved_rules(given, dataset, output, settings.data.id_list_encoding) as own:
         allowed = own.allowed.copy()
         exclusions = [pa.Table.from_pandas(own.exclusions.toPandas())] if own.exclusions else []
     if (latest.location / "exclusions").exists():

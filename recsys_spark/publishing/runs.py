@@ -13,8 +13,9 @@ from pyspark.sql import functions as F
 
 from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core import schema
-from recsys_spark.core.errors import redact
+from recsys_spark.core.errors import InputError, redact
 from recsys_spark.core.terminal import timed
+from recsys_spark.dataset import describe
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.evaluation import backtest, baselines
 from recsys_spark.publishing import checks, comparison, pointer
@@ -47,7 +48,9 @@ class DraftRun:
 
         with timed("backtest", self.timings):
             sample = self.settings.train.judged_users
-            self.manifest["live"] = backtest.live_metrics(scoring.spark, self.output.current(), scoring.dataset, sample)
+            self.manifest["live"] = backtest.live_metrics(
+                scoring.spark, self.output.current(), scoring.dataset, scoring.rules.repeatable, sample
+            )
         with timed("score", self.timings):
             lists = scoring.lists().persist()
             try:
@@ -66,6 +69,8 @@ class DraftRun:
         rules, folder = self.scoring.rules, self.folder
         (folder / "barred_items").write_table(pa.table({schema.ITEM_IDX: np.flatnonzero(~rules.allowed)}))
         (folder / "blocked_items").write_table(pa.table({schema.ITEM_ID: pa.array(rules.blocked, pa.string())}))
+        if isinstance(self.settings.rules.repeats, str):
+            (folder / "repeatable_items").write_table(pa.table({schema.ITEM_IDX: np.flatnonzero(rules.repeatable)}))
         if rules.exclusions:
             known = rules.exclusions.join(self.scoring.users.select(schema.USER_ID), schema.USER_ID, "semi")
             known.write.parquet((folder / "exclusions").uri)
@@ -76,9 +81,14 @@ class DraftRun:
         tables = {name: scoring.spark.read.parquet((self.folder / name).pattern) for name in schema.TABLES}
         with timed("check", self.timings):
             of_lists, self.manifest["lists"] = checks.of_lists(
-                tables["recommendations"], scoring.users, scoring.catalogue, scoring.rules.allowed,
+                tables["recommendations"], scoring.users, scoring.catalogue, scoring.engine,
                 scoring.items.content.genres, self.settings, scoring.champion,
             )  # fmt: skip
+        if not self.manifest["lists"]["lists"] and not self.settings.score.users_file:
+            raise InputError(
+                "no user can be given a list, as each has already seen every item that may be listed. Allow repeats "
+                "with rules.repeats, or leave out the rows that do not mean seen with data.query"
+            )
         of_age = comparison.of_age(scoring.dataset.manifest, input_modified, self.settings)
         self.checks += [checks.of_schemas(tables), *of_lists, *of_age]
 
@@ -91,6 +101,7 @@ class DraftRun:
             earlier = Dataset(self.output.open("datasets", published.manifest["dataset"]))
             erased = comparison.Erasures.since(self.scoring.spark, earlier, self.scoring.erased)
             self.checks += comparison.against(self.manifest, published.manifest, self.settings, erased)
+            self.checks += comparison.of_ids(self.scoring.spark, self.scoring.dataset, earlier, self.settings, erased)
         failed = any(not check.passed and not (check.forceable and self.settings.force) for check in self.checks)
         self.manifest |= {
             "checks": [asdict(check) for check in self.checks],
@@ -126,6 +137,7 @@ def _manifest(scoring: ScoringRun, started: datetime) -> Manifest:
         "started_at": started.isoformat(),
         "champion": scoring.champion,
         "beaten": baselines.ahead_of(scoring.champion, trained["metrics"]),
+        "repeats_note": describe.barred_repeats(scoring.dataset, scoring.settings.rules),
         "quality": next((row for row in trained["metrics"] if wanted.items() <= row.items()), None),
         "split": trained["data"]["split"],
         "trained_rows": trained["data"]["counts"]["input_rows"],

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from recsys_spark.core import schema
+from recsys_spark.core.events import as_pairs
 from recsys_spark.core.ids import positions
 from recsys_spark.core.schema import ITEM_ID, RANK, TITLE, USER_ID
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.describe import words
 from recsys_spark.evaluation.baselines import BASELINES
 from recsys_spark.report import page, plots, sections
 from recsys_spark.report.page import Section, Table, Verdict
@@ -51,7 +53,7 @@ def _verdict(run: Manifest, trained: Manifest) -> Verdict:
     reason = trained["champion_reason"] if champion == trained["champion"] else "named in the settings"
     text = (
         "".join(f"{check['name'].capitalize()}: {check['detail']}. " for check in failed)
-        + f"The champion is {champion}: {reason}. {run['beaten'] or ''}"
+        + f"The champion is {champion}: {reason}. {run['beaten'] or ''} {run['repeats_note'] or ''}"
     )
     tiles = {"Champion": champion, "Lists": f"{run['lists']['lists']:,}"}
     ndcg = by_model(trained["metrics"], "test", "ndcg")
@@ -165,11 +167,13 @@ def _name(dataset: Dataset, item: int) -> str:
 
 def _users(folder: Location, dataset: Dataset) -> Section:
     users = dataset.users(pc.field(schema.DRAW) < 10 * SAMPLE_USERS / dataset.counts["users"])
+    users = as_pairs(users, dataset.scale.rated)
     by_activity = np.argsort(users.counts, kind="stable")
     users = users.take(np.unique(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(users)).astype(int)]))
     ids = dataset.user_ids(users.user_idx)[USER_ID]
     lists = (folder / "recommendations").rows_with(USER_ID, ids).sort_by(RANK)
-    tables = []
+    tables, called = [], words(dataset)
+    person, thing = (each[:-1].capitalize() for each in called[:2])
     for at, user in enumerate(ids.to_pylist()):
         own, listed = users.take(np.array([at])), lists.filter(pc.equal(lists[USER_ID], ids[at])).slice(0, SHOWN)
         if not len(listed):
@@ -184,10 +188,14 @@ def _users(folder: Location, dataset: Dataset) -> Section:
             for item, reason, source in zip(items, reasons, listed[schema.SOURCE].to_pylist(), strict=True)
         ]
         tables += [
-            Table(["Item", "Value"], history, f"User {user}: the latest of {len(own.items):,} events"),
-            Table(["Item", "Because of"], rows, f"User {user}: recommendations"),
+            Table(
+                [thing, "Rating" if dataset.scale.rated else "Count"],
+                history,
+                f"{person} {user}: the latest of {len(own.items):,} {called.items}",
+            ),
+            Table([thing, "Because of"], rows, f"{person} {user}: recommendations"),
         ]
-    return Section("Sample users", "", (), tables)
+    return Section(f"Sample {called.users}", "", (), tables)
 
 
 def _similar(folder: Location, dataset: Dataset) -> Section:
@@ -205,7 +213,7 @@ def _similar(folder: Location, dataset: Dataset) -> Section:
             for other, score in zip(others, near[schema.SCORE].to_pylist(), strict=True)
         ]
         tables += [Table(["Item", "Cosine"], rows, f"Similar to {_name(dataset, item)}")] if rows else []
-    return Section("Similar items", "", (), tables)
+    return Section(f"Similar {words(dataset).items}", "", (), tables)
 
 
 def _times(run: Manifest, trained: Manifest) -> Section:

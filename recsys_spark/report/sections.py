@@ -19,14 +19,23 @@ def data(dataset: Dataset) -> Section:
     ranks = np.unique(np.geomspace(1, np.count_nonzero(counts), 100).astype(int))
     values, heights = zip(*found["values"], strict=True)
     labels = list(values) if dataset.scale.rated else [f"{value:g}" for value in values]
+    called = describe.words(dataset)
+    value = "rating" if dataset.scale.rated else "weight" if dataset.has_other_kinds else "count"
     figures = [
-        plots.columns(f"Distribution of {dataset.scale.feedback}", labels, heights, "value", "events"),
-        plots.columns("Events per user", starts, by_size[first:].tolist(), "events (lower bound of the bin)", "users"),
+        *[plots.columns(f"{called.events.capitalize()} by {value}", labels, heights, value, called.events)]
+        * (len(values) > 1),
+        plots.columns(
+            f"{called.events.capitalize()} per {called.users[:-1]}",
+            starts,
+            by_size[first:].tolist(),
+            f"{called.events} (lower bound of the bin)",
+            called.users,
+        ),
         plots.lines(
-            "The long tail of items",
+            f"The long tail of {called.items}",
             {"": (ranks.tolist(), counts[ranks - 1].tolist())},
-            "item, by rank",
-            "events",
+            f"{called.items[:-1]}, by rank",
+            called.users,
             "xy",
         ),
     ]

@@ -4,6 +4,8 @@ from typing import Any
 
 LABELS = {
     ("ndcg", 10): "NDCG@10",
+    ("ndcg_new", 10): "NDCG@10, new items",
+    ("ndcg_repeat", 10): "NDCG@10, repeats",
     ("ndcg", 5): "NDCG@5",
     ("precision", 10): "Precision@10",
     ("recall", 10): "Recall@10",

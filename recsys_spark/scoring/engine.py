@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from recsys_spark.core import events
 from recsys_spark.core.errors import InputError
-from recsys_spark.core.interactions import Interactions, from_pair_keys, pair_keys, ragged
+from recsys_spark.core.interactions import Interactions, ragged
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.scale import Scale
 from recsys_spark.core.schema import EXCLUDED
@@ -26,14 +27,14 @@ def learned_column(key: str) -> str:
 class ScoringEngine:
     builder: ListBuilder
     allowed: np.ndarray
-    repeats: bool
+    repeatable: np.ndarray
     scale: Scale
     widths: dict[str, int]  # of each network's user vectors
 
     @classmethod
     def of(
         cls, scorers: dict[str, Scorer], dataset: Dataset, items: ItemStats, rules: Rules, allowed: np.ndarray,
-        fallback: str = POPULARITY,
+        repeatable: np.ndarray, fallback: str = POPULARITY,
     ) -> "ScoringEngine":  # fmt: skip
         for name in ("max_per_genre", "diversity", "new_item_slots"):
             if getattr(rules, name) and not items.content.genre_names:
@@ -47,32 +48,28 @@ class ScoringEngine:
         )
         members = [member for scorer in scorers.values() for member in scorer.family()]
         widths = {member.key: member.vectors.shape[1] for member in members if isinstance(member, Mlp)}
-        return cls(ListBuilder(scorers, list_rules, fallback), allowed, rules.repeats, dataset.scale, widths)
+        return cls(ListBuilder(scorers, list_rules, fallback), allowed, repeatable, dataset.scale, widths)
 
     def batch(self, rows: pa.RecordBatch | pa.Table) -> Batch:
         """A batch from rows of the users' table, with their learned vectors and any exclusions."""
-        users = Interactions.from_arrow(rows)
+        users = events.as_pairs(Interactions.from_arrow(rows), self.scale.rated)
         learned = {key: user_vectors(rows[learned_column(key)], width) for key, width in self.widths.items()}
-        return Batch(users, self.allowed, barred(users, rows, self.repeats), learned)
+        return Batch(users, self.allowed, barred(users, rows, self.repeatable), learned)
 
     def cold_user(self, user: Interactions | None = None) -> Batch:
         """One user who is not in the data, with a history or none."""
         user = user or Interactions.of(np.zeros(2, np.int64), np.empty(0))
         learned = {key: np.full((1, width), np.nan, np.float32) for key, width in self.widths.items()}
-        return Batch(user, self.allowed, barred(user, pa.table({}), self.repeats), learned)
+        return Batch(user, self.allowed, barred(user, pa.table({}), self.repeatable), learned)
 
     def for_cold_user(self, model: str, n: int) -> Lists:
         return self.builder.lists(model, self.cold_user(), n)
 
 
-def barred(users: Interactions, rows: pa.RecordBatch | pa.Table, repeats: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The items barred for each user, in CSR form: those already seen (unless `repeats`), and their exclusions."""
-    seen = users.where(np.zeros(len(users.items), bool)) if repeats else users
-    if EXCLUDED not in rows.schema.names:
-        return seen.indptr, seen.items
-    indptr, items = ragged(rows[EXCLUDED], np.int32)
-    row_indices = np.r_[seen.row_indices(), np.repeat(np.arange(len(users)), np.diff(indptr))]
-    return from_pair_keys(np.unique(pair_keys(row_indices, np.r_[seen.items, items])), len(users))
+def barred(users: Interactions, rows: pa.RecordBatch | pa.Table, repeatable: np.ndarray) -> events.Barred:
+    """The items barred for each user by their own events, and their exclusions."""
+    own = events.barred(users, repeatable)
+    return events.joined(own, ragged(rows[EXCLUDED], np.int32)) if EXCLUDED in rows.schema.names else own
 
 
 def user_vectors(column: pa.Array | pa.ChunkedArray, width: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from recsys_spark.features.pairs import FUSION, Features, Pairs
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.log_linear import MISSING, LogLinear
+from recsys_spark.scoring.own_items import Repeats
 from recsys_spark.scoring.scorer import Batch, Refresh, Scorer, pairs_of, spread
 from recsys_spark.scoring.trees import Trees
 from recsys_spark.scoring.weighting import Weighting
@@ -25,6 +26,8 @@ class Reranker(Scorer, kind="reranker"):
     depth: int  # candidates from each retriever
     scale: Scale
     as_of_last_event: bool = False  # leave out item statistics, which include events after the user's last one
+    lists_repeats: bool = False  # whether candidates may be items that the user has bought
+    other_kinds: bool = False  # whether there are events of other kinds than the goal
     feature_names: tuple[str, ...] = (FUSION,)  # the inputs of `linear` and `trees`, in their order
     linear: LogLinear | None = None
     trees: Trees | None = None  # they correct `linear`
@@ -63,12 +66,16 @@ class Reranker(Scorer, kind="reranker"):
         recent = Weighting(self.scale, decay=5.0).of(users)
         yield from pair_features.of_items_and_habits(pairs, self.items, self.scale.liked(users.values), recent, current)
         yield from pair_features.of_times(pairs, self.items, recent, current)
+        for each in (*self.retrievers.values(), *self.feature_models.values()):
+            if isinstance(each, Repeats):
+                yield from each.own(batch).features(rows, items, self.lists_repeats, self.other_kinds)
         yield from pair_features.of_genres(pairs, self.items, Weighting(self.scale, disliked=0.2).of(users), recent)
 
     def features(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """float32 [feature_names, pairs]"""
         found = dict(self.all_features(batch, rows, items))
-        columns = np.array([found[name] for name in self.feature_names], np.float32)
+        absent = np.full(len(rows), np.nan)  # the data may no longer have repeats or kinds of event
+        columns = np.array([found.get(name, absent) for name in self.feature_names], np.float32)
         columns[~np.isfinite(columns)] = MISSING
         return columns
 

@@ -17,11 +17,11 @@ ITEM_RULES = "catalogue_only", "allow", "allow_file", "block", "block_file", "wh
 
 
 class Tables(Protocol):
-    """Reads the rules that name a file or have SQL. `batch/rule_tables.py` does it with Spark."""
+    """Reads the rules that name a file or have SQL. `dataset/rule_tables.py` does it with Spark."""
 
     def item_ids(self, path: str) -> list[str]: ...
 
-    def meeting(self, condition: str) -> np.ndarray: ...
+    def meeting(self, condition: str, setting: str) -> np.ndarray: ...
 
     def exclusions(self, path: str) -> Any: ...
 
@@ -31,10 +31,21 @@ class Resolved:
     allowed: np.ndarray  # bool [items]
     blocked: list[str]
     exclusions: Any  # a Spark DataFrame of `user_id, excluded`, or None
+    repeatable: np.ndarray  # bool [items]: those that may be listed for a user who has them already
+
+
+def needs_spark(rules: Rules) -> bool:
+    return bool(
+        rules.allow_file or rules.block_file or rules.exclude_file or rules.where or isinstance(rules.repeats, str)
+    )
 
 
 def resolve(rules: Rules, dataset: Dataset, tables: Tables | None) -> Resolved:
     """`tables` may be None only if no rule names a file or has SQL."""
+
+    def meeting(condition: str, name: str) -> np.ndarray:
+        assert tables is not None
+        return np.isin(np.arange(dataset.counts["items"]), tables.meeting(condition, f"rules.{name}"))
 
     def named(ids: tuple[str, ...], path: str | None, name: str) -> tuple[list[str], np.ndarray]:
         texts = sorted({*ids, *(tables.item_ids(path) if tables and path else [])})
@@ -46,11 +57,14 @@ def resolve(rules: Rules, dataset: Dataset, tables: Tables | None) -> Resolved:
         allowed &= dataset.in_catalogue
     if rules.allow or rules.allow_file:
         allowed &= named(rules.allow, rules.allow_file, "allow")[1]
-    if tables and rules.where:
-        allowed &= np.isin(np.arange(len(allowed)), tables.meeting(rules.where))
+    if rules.where:
+        allowed &= meeting(rules.where, "where")
     if not allowed.any():
         raise InputError("the rules leave no item to recommend")
-    return Resolved(allowed, blocked, tables.exclusions(rules.exclude_file) if tables and rules.exclude_file else None)
+    repeats = rules.repeats
+    repeatable = meeting(repeats, "repeats") if isinstance(repeats, str) else np.full(len(allowed), repeats)
+    exclusions = tables.exclusions(rules.exclude_file) if tables and rules.exclude_file else None
+    return Resolved(allowed, blocked, exclusions, repeatable)
 
 
 def _mask(ids: list[str], dataset: Dataset, rule: str) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from recsys_spark.core import events
 from recsys_spark.core.interactions import Interactions, take_rows
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.stored import Stored
@@ -16,15 +17,15 @@ from recsys_spark.kernels.topn import Ranked
 class Batch:
     """Some users to score, and the items that may be recommended to them."""
 
-    users: Interactions
+    users: Interactions  # their pairs
     allowed: np.ndarray  # bool [items]
-    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items ascending within a user
+    barred: events.Barred
     learned: dict[str, np.ndarray] = field(default_factory=dict)  # by network: [users, width], NaN if not trained on
     _memo: dict[tuple[int, str], tuple[object, Any]] = field(default_factory=dict)
 
     @classmethod
     def unseen(cls, users: Interactions, n_items: int, learned: dict[str, np.ndarray] | None = None) -> "Batch":
-        return cls(users, np.ones(n_items, bool), (users.indptr, users.items), learned or {})
+        return cls(users, np.ones(n_items, bool), events.barred(users), learned or {})
 
     def __len__(self) -> int:
         return len(self.users)

@@ -110,16 +110,19 @@ class ImplicitFactors(Vectors, kind="implicit_factors"):
         # At the solution, prior * u is the sum of each event's residual times its item's vector.
         shares = b - w * topn.pair_dots(users, history.row_indices(), self.vectors, history.items)
         explained = history if not self.per_row else None
-        return Encoded(_nan_unless(users, history.sums(strength) > 0), np.zeros(len(users)), explained, shares)
+        return Encoded(_nan_unless(users, history.sums(strength > 0) > 0), np.zeros(len(users)), explained, shares)
 
     def basis(self) -> np.ndarray:
         return self.vectors / self.prior
 
 
 def implicit_terms(strength: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-    """Hu, Koren and Volinsky's c - 1 and c * p. An event of strength below 1 counts as that fraction of one."""
-    w = np.float32(confidence) * strength
-    return w, w + np.minimum(strength, np.float32(1))
+    """Hu, Koren and Volinsky's c - 1 and c * p. An event of strength below 1 counts as that fraction of one.
+
+    A negative strength is a dislike: it adds confidence that the preference is 0.
+    """
+    w = np.float32(confidence) * np.abs(strength)
+    return w, (w + np.minimum(strength, np.float32(1))) * (strength > 0)
 
 
 @dataclass(eq=False)

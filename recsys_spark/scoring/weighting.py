@@ -19,7 +19,7 @@ class Weighting(Stored, kind="weighting"):
         if self.scale.rated:
             weights = np.where(self.scale.liked(users.values), np.float32(1), np.float32(self.disliked))
         else:
-            weights = np.log2(1 + users.values)  # one click counts as one
+            weights = np.copysign(np.log2(1 + np.abs(users.values)), users.values)  # one click counts as one
         if self.decay:
             # Events with the same time have no order: each gets the mean weight of the positions that they fill.
             later, tied = users.recency.T.astype(np.float32)

@@ -5,11 +5,12 @@ each other, even on a store with no lock.
 """
 
 import hashlib
+import re
 import secrets
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from recsys_spark.core.ids import as_text_column
+from recsys_spark.core.ids import DECIMAL, as_text_column, respelled
 from recsys_spark.core.schema import USER_ID
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import Manifest, Output, read_versioned
@@ -22,6 +23,10 @@ def _hash(salt: str, user: str) -> str:
     return hashlib.sha256((salt + user).encode()).hexdigest()
 
 
+def _plain(user: str) -> str:
+    return re.sub(DECIMAL, r"\1", user)
+
+
 @dataclass(frozen=True)
 class Erased:
     hashes: dict[str, list[str]]  # by salt; there are several only if the first erasures raced
@@ -30,17 +35,18 @@ class Erased:
         return sum(map(len, self.hashes.values()))
 
     def holds(self, user: str) -> bool:
-        return any(_hash(salt, user) in hashes for salt, hashes in self.hashes.items())
+        return any(_hash(salt, each) in hashes for each in (user, _plain(user)) for salt, hashes in self.hashes.items())
 
     def among(self, table: "DataFrame") -> "Column":
         """Whether each row belongs to an erased user."""
         from pyspark.sql import functions as F
 
-        found = F.lit(False)
+        found, text = F.lit(False), F.coalesce(as_text_column(table, USER_ID), F.lit(""))
         for salt, hashes in self.hashes.items():
-            found |= F.sha2(F.concat(F.lit(salt), F.coalesce(as_text_column(table, USER_ID), F.lit(""))), 256).isin(
-                hashes
+            as_written, plain = (
+                F.sha2(F.concat(F.lit(salt), each), 256).isin(hashes) for each in (text, respelled(text))
             )
+            found |= as_written | (text.endswith(".0") & plain)
         return found
 
     def without(self, table: "DataFrame") -> "DataFrame":
@@ -71,7 +77,7 @@ def record(output: Output, user_ids: list[str]) -> None:
         salt = min(known.hashes, default=secrets.token_hex(16))
         for user in user_ids:
             if not known.holds(user):
-                output.mark("erased", f"{salt}-{_hash(salt, user)}").write_text("")
+                output.mark("erased", f"{salt}-{_hash(salt, _plain(user))}").write_text("")
 
 
 def is_clean(output: Output, data: Manifest) -> bool:

@@ -41,12 +41,21 @@ _FEATURES = (
 def manifest(kind: str, old: Json) -> Json:
     """The manifest of a folder under `datasets`, `models`, `runs` or `reports`."""
     if kind == "datasets":
-        counts = old["counts"] | {"catalogue_items": 0, "distinct_events": None}
-        return old | {"counts": counts, "validation_folds": 1, "later_visits": False, "split_note": None}
+        # It stored one event for each pair, and had no guests, returns or kinds of event.
+        counts = dict.fromkeys(("catalogue_items", "guest_rows", "returns", "unrated_rows", "unpriced_rows"), 0)
+        counts = old["counts"] | counts | {"events": old["counts"]["rows"], "distinct_events": None}
+        empty: Json = {name: [] for name in ("columns", "item_columns", "kinds", "lists")}
+        splitting = {"validation_folds": 1, "later_visits": False, "split_note": None}
+        return old | empty | splitting | {"counts": counts, "decimal_ids": {}, "bots": None, "visit": 86_400.0}
     added: Json = {"data": manifest("datasets", old["data"]), "reader": None}
     if kind == "models":  # its metrics are in order, the best on validation first
         lists = (row["model"] for row in old["metrics"] if row["model"] in ("popularity", "trending"))
-        added |= {"settings_hash": old["recipe"], "fallback": next(lists, "popularity"), "feature_importance": {}}
+        added |= {
+            "settings_hash": old["recipe"],
+            "fallback": next(lists, "popularity"),
+            "feature_importance": {},
+            "repeats": False,
+        }
     return old | added
 
 

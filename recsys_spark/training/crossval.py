@@ -54,12 +54,11 @@ def sampled(experiment: Experiment, names: list[str]) -> list[dict]:
     """Each user's last event is ranked among 99 items that they have not seen. A tie counts against the model."""
     dataset, rows = experiment.loaded.dataset, []
     evaluator = experiment.evaluator(dataset.slices[1:], dataset.slices[:1])
-    pool = np.flatnonzero(dataset.items().count > 0).astype(np.int32)
-    users = np.searchsorted(experiment.evaluated.user_idx, evaluator.history.user_idx)
+    pool = np.union1d(np.flatnonzero(dataset.items().count > 0), experiment.evaluated.items).astype(np.int32)
+    seen = experiment.evaluated.where(experiment.evaluated.pair_starts())
+    users = np.searchsorted(seen.user_idx, evaluator.history.user_idx)
     draws = np.random.default_rng(experiment.settings.seed).random((len(users), NEGATIVES))
-    drawn = unseen(
-        experiment.evaluated.indptr, np.searchsorted(pool, experiment.evaluated.items), users, len(pool), draws
-    )
+    drawn = unseen(seen.indptr, np.searchsorted(pool, seen.items), users, len(pool), draws)
     items = np.c_[evaluator.truth.items, pool[drawn]]
     for name, scorer in _fitted(experiment, names, dataset.slices[1:]).items():
         scores = np.empty(items.shape)

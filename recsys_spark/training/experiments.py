@@ -14,9 +14,11 @@ from recsys_spark.core.settings import Settings
 from recsys_spark.core.terminal import log, timed
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.evaluation.evaluator import Evaluator
+from recsys_spark.evaluation.listing import Listing
 from recsys_spark.models import registry
 from recsys_spark.models.training import LoadedDataset, Training
 from recsys_spark.scoring.lists import POPULARITY
+from recsys_spark.scoring.rules import needs_spark, resolve
 from recsys_spark.storage.output import Output
 from recsys_spark.training.context import ValidationContext
 from recsys_spark.training.validation import Validation
@@ -42,7 +44,7 @@ class Experiment:
     def evaluator(self, known: tuple[int, ...], held: tuple[int, ...], cold_users: bool = False) -> Evaluator:
         popularity = registry.configured(POPULARITY, self.settings).fit(self.loaded.of(known))
         users = self.everyone if cold_users else self.evaluated
-        return Evaluator(self.loaded.dataset, users, known, held, popularity, cold_users)
+        return Evaluator(self.loaded.dataset, users, known, held, popularity, self.loaded.listing, cold_users)
 
     def validation(self, slices: tuple[int, ...], cold_users: bool = False) -> Validation:
         """Validation folds: each holds out one of the newest slices, and trains on the slices before it."""
@@ -57,18 +59,31 @@ class Experiment:
         return ValidationContext(self.settings, self.loaded.dataset, self.validation(slices), self.timings)
 
 
+def listing_of(spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset) -> Listing:
+    """Exclusions are left out: they say what a user may not be shown tonight, and nothing about the past."""
+    from recsys_spark.dataset.rule_tables import RuleTables
+
+    rules = settings.rules.model_copy(update={"min_item_ratings": 0, "exclude_file": None})
+    with output.scratch() as scratch:
+        tables = RuleTables(spark, dataset, scratch, settings.data.id_list_encoding) if needs_spark(rules) else None
+        found = resolve(rules, dataset, tables)
+    return Listing(settings.rules, found.allowed, found.repeatable)
+
+
 @contextmanager
 def opened(
-    spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset, every_slice: bool = False
-) -> Iterator[Experiment]:
+    spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset, every_slice: bool = False,
+    listing: Listing | None = None,
+) -> Iterator[Experiment]:  # fmt: skip
     from recsys_spark.dataset import sample
     from recsys_spark.models.spark_events import SparkEvents
 
     counts, train, timings = dataset.counts, settings.train, dict[str, float]()
+    listing = listing or listing_of(spark, settings, output, dataset)
     with ExitStack() as cleanup:
         with timed("load", timings):
             activity = float(train.min_ratings)
-            if counts["rows"] + sample.USER_COST * counts["users"] > train.max_rows:
+            if counts["events"] + sample.USER_COST * counts["users"] > train.max_rows:
                 activity = max(activity, sample.activity_within(dataset.frame(spark), train.max_rows))
             users = dataset.users(pc.field(schema.ACTIVITY) >= activity)
             if not len(users):
@@ -78,7 +93,7 @@ def opened(
             evaluated, everyone = _evaluation_samples(dataset, train.judged_users, every_slice)
         scratch = cleanup.enter_context(output.scratch())
         cluster = SparkEvents(spark, dataset, scratch, cleanup, train.min_ratings, activity, settings.seed)
-        loaded = LoadedDataset(dataset, users, settings.seed, train.min_ratings, cluster)
+        loaded = LoadedDataset(dataset, users, listing, settings.seed, train.min_ratings, cluster)
         yield Experiment(settings, loaded, evaluated, everyone, timings)
 
 

@@ -10,6 +10,7 @@ from recsys_spark.core.errors import InputError
 from recsys_spark.core.ids import positions
 from recsys_spark.core.interactions import as_lists
 from recsys_spark.core.items import ItemStats
+from recsys_spark.core.scale import Scale
 from recsys_spark.core.schema import ITEM_ID, USER_ID, USER_IDX
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring import serialization
@@ -40,10 +41,7 @@ class SavedModels:
             trained["high"] - trained["low"] or np.inf
         )
         if scale.feedback != trained["feedback"] or (scale.rated and overhang > 0.5):
-            raise InputError(
-                "the models were trained on {feedback} from {low:g} to {high:g}".format(**trained)
-                + f", and the input has {scale.feedback} from {scale.low:g} to {scale.high:g}: train again"
-            )
+            raise InputError(f"the models were trained on {Scale(**trained)}, and the input has {scale}: train again")
         if self.manifest["data"]["last_time"] is not None and not dataset.timed:
             raise InputError(
                 "the models were trained with timestamps, and the input has none: add them, or train again"

@@ -22,13 +22,17 @@ from recsys_spark.training.saved import SavedModels
 
 def settings_hash(settings: Settings) -> str:
     """A hash of every setting that affects training, and of the plug-in files."""
-    chosen = settings.model_dump(include={"models", "champion", "seed", "data", "split", "train", "given"})
-    return key_of(chosen, [Path(path).read_text(encoding="utf-8") for path in settings.plugins])
+    chosen = settings.model_dump(include={"models", "champion", "seed", "data", "events", "split", "train", "given"})
+    return key_of(chosen, settings.rules.repeats, [Path(path).read_text(encoding="utf-8") for path in settings.plugins])
 
 
 def train(spark: SparkSession, settings: Settings, output: Output, dataset: Dataset) -> SavedModels:
     names, current = model_set.model_names(settings, dataset), output.current()
-    key = key_of(dataset.manifest["input_key"], settings_hash(settings))
+    listing = experiments.listing_of(spark, settings, output, dataset)
+    judged_by = settings.rules.model_dump(include={"min_item_ratings", "max_per_genre", "diversity"})
+    key = key_of(
+        dataset.manifest["input_key"], settings_hash(settings), judged_by, np.packbits(listing.allowed).tobytes()
+    )
     newest = saved.newest_accepted(output)
     if newest and newest.manifest["key"] == key:
         log.info("neither the input nor the settings have changed: reusing models %s", newest.id)
@@ -36,7 +40,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
 
     if note := dataset.manifest["split_note"]:
         log.info(note)
-    with experiments.opened(spark, settings, output, dataset) as experiment:
+    with experiments.opened(spark, settings, output, dataset, listing=listing) as experiment:
         slices, test_slices = experiment.hold_out(dataset.slices)
         context = experiment.context(slices)
         non_personal = list(filter(context.supports, NON_PERSONAL))
@@ -70,6 +74,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         "champion": champion,
         "champion_reason": reason,
         "fallback": fallback,
+        "repeats": settings.rules.repeats,
         "model_settings": {name: model.model_dump(mode="json") for name, model in context.models.items()},
         "data": dataset.manifest,
         "metrics": [

@@ -7,12 +7,14 @@ from chispa import assert_df_equality
 from pyspark.sql import functions as F
 
 from recsys_spark.core.errors import InputError
+from recsys_spark.core.interactions import COLUMNS
 from recsys_spark.core.items import ItemContent, ItemStats
 from recsys_spark.core.scale import Scale
 from recsys_spark.dataset import grouping, index, item_totals, sample, split
 from recsys_spark.ingest import packing
 
 ROWS = "user_id string, item_id string, rating float, timestamp double"
+PACKING = packing.Packing()
 
 
 def same(found, rows, columns):
@@ -22,15 +24,15 @@ def same(found, rows, columns):
 
 
 def staged(events):
-    """Pieces, the users' ID map and the items' IDs in order. The IDs are numbers, and serve as their own indices."""
-    table = packing.packed(events.withColumn("problem", F.lit(None).cast("string")))
-    pieces = table.select("user_id", "events").dropna()
+    """Pieces and the users' ID map. The IDs are numbers, and serve as their own indices."""
+    table = PACKING.packed(events.withColumn("problem", F.lit(None).cast("string")))
     users = events.select(F.col("user_id").cast("int").alias("user_idx"), "user_id").distinct()
-    return pieces, users, pa.chunked_array([[str(item) for item in range(200)]])
+    return table.select("user_id", "events").dropna(), users
 
 
 def grouped(events, splitter, rated=True, partitions=2):
-    return grouping.by_user(*staged(events), rated, splitter, partitions)
+    item_ids = pa.chunked_array([[str(item) for item in range(200)]])
+    return grouping.Grouping(PACKING, item_ids, rated, splitter).by_user(*staged(events), partitions)
 
 
 def sliced(events, splitter, **options):
@@ -47,7 +49,7 @@ def rows(spark):
     return spark.createDataFrame(found, ROWS).cache()
 
 
-def test_the_latest_rating_counts_then_the_highest_and_counts_add_up(spark):
+def test_a_repeat_is_an_event_of_its_own_and_at_one_time_the_highest_rating_or_the_sum_counts(spark):
     found = [
         ("7", "1", 5.0, 1.0),
         ("7", "2", 1.0, 3.0),
@@ -56,9 +58,9 @@ def test_the_latest_rating_counts_then_the_highest_and_counts_add_up(spark):
         ("8", "2", -1.0, 0.0),
     ]
     events, columns = spark.createDataFrame(found, ROWS), "item_idx int, rating float, timestamp double"
-    for rated, first, second in ((True, 2.0, 4.0), (False, 7.0, 5.0)):
+    for rated, at_one_time in ((True, 4.0), (False, 5.0)):
         merged = sliced(events, AT_RANDOM, rated=rated).select("item_idx", "rating", "timestamp")
-        same(merged, [(1, first, 9.0), (2, second, 3.0), (2, -1.0, 0.0)], columns)
+        same(merged, [(1, 5.0, 1.0), (1, 2.0, 9.0), (2, at_one_time, 3.0), (2, -1.0, 0.0)], columns)
 
 
 def test_grouping_equals_sparks_own_across_many_chunks(spark, monkeypatch):
@@ -67,8 +69,8 @@ def test_grouping_equals_sparks_own_across_many_chunks(spark, monkeypatch):
     columns = user.cast("string"), item.cast("string"), (F.col("id") % 7).cast("float"), time.cast("double")
     events = spark.range(50_000, numPartitions=2).select(*columns).toDF("user_id", "item_id", "rating", "timestamp")
     pair = (F.col(f"{side}_id").cast("int").alias(f"{side}_idx") for side in ("user", "item"))
-    expected = events.groupBy(*pair).agg(F.max(F.struct("timestamp", "rating")).alias("last"))
-    expected = expected.select("user_idx", "item_idx", "last.rating", "last.timestamp")
+    expected = events.groupBy(*pair, "timestamp").agg(F.max("rating").alias("rating"))
+    expected = expected.select("user_idx", "item_idx", "rating", "timestamp")
     assert staged(events)[0].count() > 2 * 3000  # more than one piece for each user and task
     assert_df_equality(sliced(events, NEXT).drop("slice"), expected, ignore_row_order=True, ignore_nullable=True)
 
@@ -132,10 +134,10 @@ def test_time_holds_out_the_last_tenth(spark):
         [(str(time % 85), str(time), 1.0 + time % 5, float(time)) for time in range(101)], ROWS
     )
     pieces = staged(events)[0]
-    cuts = split.time_cuts(pieces, 10, 101)
+    cuts = split.time_cuts(pieces, PACKING, 10, 101)
     found = sliced(events, partial(split.by_time, cuts=cuts)).toPandas()
     assert sorted(found["timestamp"][found["slice"] == 0]) == list(range(91, 101))
-    assert split.returning_users(pieces, cuts, Scale.of("ratings", 1, 5)) == (
+    assert split.returning_users(pieces, PACKING, cuts, Scale.of("ratings", 1, 5)) == (
         2,
         [0] * 4,
     )  # at times 88 and 89, seconds later
@@ -151,6 +153,8 @@ def test_bayesian_average_of_a_worked_example_leaves_out_other_slices(spark):
     columns = "item_idx int, rating float, timestamp double, slice byte"
     day = 86_400.0
     rows = spark.createDataFrame([(0, 5.0, 0.0, 1), (1, 2.0, day, 1), (1, 2.0, 0.0, 2), (1, 5.0, 2 * day, 0)], columns)
+    lists = (F.array(name).alias(plural) for name, plural in zip(rows.columns, COLUMNS[1:], strict=True))
+    rows = rows.select(F.lit(-1).alias("user_idx"), *lists)
     ends = [2 * day, day, 0.0]
     totals = pa.Table.from_pandas(item_totals.item_totals(rows, Scale.of("ratings", 1, 5), ends).toPandas())
     items = ItemStats.over(ItemContent((), None, np.zeros(3)), totals, (1, 2), ends)

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from recsys_spark.core.errors import InputError
-from recsys_spark.ingest import clean, layout
+from recsys_spark.core.settings import Data
+from recsys_spark.ingest import clean, columns
 from recsys_spark.ingest.files import find
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import locate
@@ -36,7 +37,7 @@ def test_markers_unfinished_files_and_outputs_are_not_input(tmp_path, given):
 def test_an_output_inside_the_input_is_not_read_the_next_night(recsys, tmp_path):
     pd.DataFrame({"user": range(30), "item": 1}).to_csv(tmp_path / "a.csv", index=False)
     for output in (tmp_path / "out", tmp_path / "out", tmp_path):
-        assert "30 rows" in recsys("preprocess", "--ratings", tmp_path, "--output", output).out
+        assert "30 events" in recsys("preprocess", "--ratings", tmp_path, "--output", output).out
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_the_advice_for_a_stream_reads_it_by_its_log(spark, tmp_path):
         f"{tmp_path}/t", "parquet", checkpointLocation=f"{tmp_path}/c"
     ).awaitTermination()
     pd.DataFrame({"item_id": ["unfinished"]}).to_parquet(tmp_path / "t/part-9.parquet")
-    table = Source.of(f"table:parquet.`{tmp_path}/t`", layout.ITEM_LIST).read(spark, None)
+    table = Source.of(f"table:parquet.`{tmp_path}/t`", columns.ITEM_LIST).read(spark, locate(str(tmp_path / "_copies")))
     assert [row["item_id"] for row in table.collect()] == ["7"]
 
 
@@ -73,7 +74,7 @@ def test_a_file_is_read_whatever_its_name_or_checksum(spark, tmp_path, name):
     frame = pd.DataFrame({"item_id": ["7", "8"]})
     (frame.to_parquet if name.endswith("parquet") else frame.to_csv)(tmp_path / name, index=False)
     (tmp_path / ".edited.csv.crc").write_bytes(b"crc\0\0\0\2\0stale")
-    table = Source.of(str(tmp_path / name), layout.ITEM_LIST).read(spark, locate(str(tmp_path / "scratch")))
+    table = Source.of(str(tmp_path / name), columns.ITEM_LIST).read(spark, locate(str(tmp_path / "scratch")))
     assert [row["item_id"] for row in table.collect()] == ["7", "8"]
 
 
@@ -99,5 +100,5 @@ def test_a_time_with_no_zone_is_utc_in_any_session(spark, zone):
         ("'08/03/2020 04:30 +02'", "dd/MM/yyyy HH:mm X", at), ("'2020-03-08T02:30Z'", "yyyy-MM-dd'T'HH:mm'Z'", at),
     ]  # fmt: skip
     for value, pattern, expected in cases:
-        source = Source.of(other.sql(f"select 1 user, 2 item, {value} time"), layout.RATINGS)
-        assert clean.events(source.read(other, None), "clicks", pattern).head()["timestamp"] == expected, value
+        source = Source.of(other.sql(f"select 1 user, 2 item, {value} time"), columns.EVENT_LOG)
+        assert clean.events(source.read(other, None), "clicks", Data(), pattern).head()["timestamp"] == expected, value

@@ -1,5 +1,6 @@
 """Files as people really save them give the clean file's rows, or a message that names the cause."""
 
+import bz2
 import gzip
 import json
 
@@ -10,7 +11,8 @@ import pytest
 
 from recsys_spark import config
 from recsys_spark.core.errors import InputError
-from recsys_spark.ingest import clean, layout, packing, stage
+from recsys_spark.dataset import item_table
+from recsys_spark.ingest import clean, columns, packing
 from recsys_spark.ingest.inputs import find_inputs
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import locate
@@ -47,31 +49,24 @@ FORMS = {
     "wordy title.csv": "Ratings by user, movie, and date\n" + CLEAN,
     "joined.csv": CLEAN.replace("7,a-b", HEADER + "7,a-b"),
     "clean.csv.gz": gzip.compress(CLEAN.encode()),
+    "gzip by another name.csv": gzip.compress(CLEAN.encode()),
+    "clean.csv.bz2": bz2.compress(CLEAN.encode()),
+    "clean.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "unicode.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "typed.inter": text("{}\t{}\t{}\t{}\n", "user_id:token\titem_id:token\trating:float\ttimestamp:float\n"),
+    "indexed.csv": text("7,{},{},{},{}\n", "," + HEADER),
+    "watch time.csv": text("{0},{1},{2},2400,{date}\n", "user,item,rating,time,date\n"),
     "rows.JSONL": "".join(json.dumps(dict(zip(HEADER.strip().split(","), row, strict=True))) + "\n" for row in ROWS),
 }
 
 
-@pytest.fixture
-def read(spark, tmp_path):
-    def staged(name, content=None, **data):
-        if content is not None:
-            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        settings = config.build({"ratings": name if name.startswith("table:") else str(tmp_path / name), "data": data})
-        source, scratch = find_inputs(settings)[0], locate(str(tmp_path / "_scratch"))
-        return stage.ratings(
-            source.read(spark, scratch), source, settings.data, None, scratch / "rows", scratch / "rejects"
-        )
-
-    return staged
-
-
 def rows_of(staged):
-    ids = [row.item_id for row in staged.item_ids.collect()]
+    ids = [row.item_id for row in staged.items.collect()]
     items = dict(zip(packing.item_keys(pa.array(ids)).tolist(), ids, strict=True))
     return sorted(
         (user, items[key], value, time if staged.last_time is not None else None)
         for user, events in staged.pieces.collect()
-        for key, value, time in np.frombuffer(events, packing.EVENT).tolist()
+        for key, value, time, *_ in np.frombuffer(events, staged.packing.dtype).tolist()
     )
 
 
@@ -83,7 +78,13 @@ def test_a_form_reads_as_the_clean_file(read, name):
 @pytest.mark.parametrize(
     ("content", "data"),
     [
-        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        (text("{1},{0},x,{2},{3}\n", "Film,Who,Note,Given,time\n"), {"columns": "user_id:who,rating:Given"}),
+        (
+            text("{1},{0},{2},{3}\n", "A,B,C,D\n"),
+            {"columns": {"user_id": "B", "item_id": "A", "rating": "C", "timestamp": "D"}},
+        ),
+        (CLEAN + "8,1,1,1600000000\n", {"query": "SELECT * FROM raw WHERE userId <> '8';"}),
         (text("{1},{0},x,{2},{3}\n", "a,b,c,d,e\n"), {"columns": "item_id,user_id,_,rating,timestamp"}),
         (text("{1},{0},{2},{3}\n", ""), {"columns": "item_id,user_id,rating,timestamp"}),
         (text("{1},{0},{2},{3}\n"), {"columns": "item_id,user_id,rating,timestamp"}),
@@ -105,7 +106,11 @@ def test_folders_globs_parquet_and_catalog_tables(read, spark, tmp_path):
     frame.assign(timestamp=pd.to_datetime(frame["timestamp"], unit="s")).to_parquet(tmp_path / "r.parquet")
     frame.to_parquet(tmp_path / "parts", partition_cols=["timestamp"])
     spark.createDataFrame(frame).createOrReplaceTempView("some_ratings")
-    for name in ("days", "days/*.csv", "r.parquet", "parts", "table:some_ratings"):
+    spark.table("some_ratings").write.orc(f"{tmp_path}/orc")
+    spark.table("some_ratings").write.partitionBy("timestamp").csv(f"{tmp_path}/dated", header=True)
+    frame.set_axis([5, 9, 2]).to_parquet(tmp_path / "filtered.parquet")
+    forms = "days days/*.csv r.parquet parts parts/*/*.parquet table:some_ratings orc dated dated/* filtered.parquet"
+    for name in forms.split():
         assert rows_of(read(name)) == ROWS, name
 
 
@@ -149,7 +154,8 @@ def test_feedback_follows_from_the_columns(read, content, feedback, liked_above,
         (CLEAN + "\n8,1,four,1600000000\n", 'r.csv line 6: rating "four" is not a number'),
         (CLEAN + "8,1,NaN,1600000000\n", 'line 5: rating "NaN"'),
         (CLEAN + '8,1,"1,234",1600000000\n', 'line 5: rating "1,234"'),
-        (CLEAN + ",1,4,1600000000\n", "line 5: user_id is missing"),
+        (CLEAN + "8,,4,1600000000\n", "line 5: item_id is missing"),
+        (HEADER + ",1,4,1600000000\n", "every row of r.csv is a guest's"),
         (CLEAN + "8,1,4", "line 5: timestamp is missing"),
         (CLEAN + "8,1,4,5,1600000000\n", "line 5: more than 4 fields"),
         (CLEAN + "8,1,4,01/02/2020\n", "line 5.*data.time_format"),
@@ -158,6 +164,15 @@ def test_feedback_follows_from_the_columns(read, content, feedback, liked_above,
         ((CLEAN + "é,1,4,1600000000\n").encode("latin-1"), "data.encoding"),
         ((CLEAN + "8,1,4,1600000000\n" * 5000 + "é,1,4,1600000000\n").encode("latin-1"), "data.encoding"),
         (b"PAR1 cut off", "cannot read r.csv"),
+        (b"PK\x03\x04", "a zip archive"),
+        (CLEAN + "8,9.88E+12,4,1600000000\n", "line 5.*rounded by a spreadsheet"),
+        (CLEAN + "8,1,4,1600000000\n" * 300 + f"8,1,4,{'1' * 30_000_000}\n", "field of over"),
+        (CLEAN + "8,1,4,1600000000\n" * 30 + "8,2,4,16000", "date from 1970.*cut off"),
+        ("7:\n1,4,2020-01-01\n2,4,2020-01-01\n", '"7:" is neither a title nor a row'),
+        (
+            CLEAN + "8,1,x,1600000000\n" * 2 + "8,,4,1600000000\n",
+            "(?s)3 of 6.*2 like.*not a number.*1 like.*item_id is",
+        ),
     ],
     ids=lambda value: str(value)[-30:],
 )
@@ -169,14 +184,17 @@ def test_bad_input_names_its_cause(read, content, message):
 @pytest.mark.parametrize(
     ("content", "kind", "ids"),
     [
-        ("1::Heat::Crime\n2::The Game (1997)::Comedy\n", layout.CATALOGUE, ["1", "2"]),
-        ("1,Heat,Crime\n2,Akira,Anime\n", layout.CATALOGUE, ["1", "2"]),
-        ("Toy Story\nStar Wars\n", layout.ITEM_LIST, ["Toy Story", "Star Wars"]),
+        ("1::Heat::Crime\n2::The Game (1997)::Comedy\n", columns.CATALOGUE, ["1", "2"]),
+        ("1,Heat,Crime\n2,Akira,Anime\n", columns.CATALOGUE, ["1", "2"]),
+        ("Toy Story\nStar Wars\n", columns.ITEM_LIST, ["Toy Story", "Star Wars"]),
     ],
 )
 def test_words_in_the_data_are_no_header_or_separator(spark, tmp_path, content, kind, ids):
     (tmp_path / "items").write_text(content)
-    assert [row["item_id"] for row in Source.of(str(tmp_path / "items"), kind).read(spark, None).collect()] == ids
+    assert [
+        row["item_id"]
+        for row in Source.of(str(tmp_path / "items"), kind).read(spark, locate(str(tmp_path / "_copies"))).collect()
+    ] == ids
 
 
 def test_a_cut_off_gzip_and_broken_json_are_refused(read):
@@ -189,7 +207,7 @@ def test_a_cut_off_gzip_and_broken_json_are_refused(read):
 
 def test_tolerated_bad_rows_are_kept_in_a_rejects_table(read, tmp_path):
     staged = read("r.csv", CLEAN + "8,1,four,1600000000\n", max_bad_share=0.3)
-    assert (rows_of(staged), staged.rejected) == (ROWS, 1)
+    assert (rows_of(staged), staged.counts["rejected_rows"]) == (ROWS, 1)
     assert pd.read_parquet(tmp_path / "_scratch/rejects")["fields"][0][:3].tolist() == ["8", "1", "four"]
 
 
@@ -216,6 +234,11 @@ def test_a_movielens_folder_brings_its_catalogue(spark, tmp_path, files):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     ratings, movies = find_inputs(config.build({"ratings": str(tmp_path)}))
-    found = clean.catalogue(movies.read(spark, None)).select("item_id", "title", "genres", "year", "problem").collect()
+    listed, events = (
+        clean.catalogue(movies.read(spark, locate(str(tmp_path / "_copies")))),
+        ratings.read(spark, locate(str(tmp_path / "_copies"))),
+    )
+    found = item_table.all_items(events.select("item_id"), listed, False)
+    found = found.select("item_id", "title", "genres", "year", "problem").collect()
     assert list(map(tuple, found)) == [("1", "Café, Le (1995)", "Action|Comedy", 1995, None)]
-    assert ratings.read(spark, None).head()["rating"] == "5"
+    assert ratings.read(spark, locate(str(tmp_path / "_copies"))).head()["rating"] == "5"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from planted import DAY, NEW_ITEMS, RATED_ITEMS, returning, write
+from planted import DAY, NEW_ITEMS, RATED_ITEMS, returning, with_repeats_for, write
 
 from recsys_spark import config
 from recsys_spark.core.interactions import Interactions
@@ -72,7 +72,7 @@ def contexts(request, spark, tmp_path_factory):
 def lists_of(context, model):
     scorer, users = context.data.fitted(model), context.data.rows
     sides = {each.key: each.user_side.of(users.user_idx) for each in scorer.family() if isinstance(each, Mlp)}
-    return scorer.top(Batch.unseen(users, N_ITEMS, sides), 5)
+    return scorer.top(with_repeats_for(scorer, Batch.unseen(users, N_ITEMS, sides)), 5)
 
 
 @pytest.fixture(autouse=True)

@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from planted import NEW_ITEMS, RATED_ITEMS, planted, write
+from planted import NEW_ITEMS, RATED_ITEMS, planted, with_repeats_for, write
 
 from recsys_spark import config
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.stored import STORED_KINDS
 from recsys_spark.dataset import prepare
 from recsys_spark.ingest.inputs import find_inputs
-from recsys_spark.models import sequence
+from recsys_spark.kernels.gram import FUTURE
 from recsys_spark.models.neural import stream
 from recsys_spark.models.neural.backend import keras
 from recsys_spark.models.registry import MODELS
@@ -51,7 +51,7 @@ def fitted(context, name):
 def batch_for(context, scorer, users=None):
     users = context.data.rows if users is None else users
     sides = {each.key: each.user_side.of(users.user_idx) for each in scorer.family() if isinstance(each, Mlp)}
-    return Batch.unseen(users, N_ITEMS, sides)
+    return with_repeats_for(scorer, Batch.unseen(users, N_ITEMS, sides))
 
 
 def top(context, scorer, n=5):
@@ -63,10 +63,10 @@ def test_lists_are_distinct_unseen_and_in_order(context, name):
     items, scores = top(context, fitted(context, name))
     assert (items >= 0).all() and np.isfinite(scores).all()
     assert (np.diff(np.sort(items)) > 0).all() and (np.diff(scores) <= 0).all()
-    assert np.isnan(context.data.rows.values_of(*pairs_of(items))).all()
+    assert (np.isnan(context.data.rows.values_of(*pairs_of(items))) != (name == "repeat")).all()
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in NON_PERSONAL])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in (*NON_PERSONAL, "repeat")])
 def test_the_planted_taste_is_recovered(context, name):
     items = top(context, fitted(context, name))[0]
     assert np.mean(items % 4 == np.arange(len(items))[:, None] % 4) > 0.7  # chance is under 0.2
@@ -104,7 +104,9 @@ def test_a_new_item_shifts_every_index_and_breaks_nothing(context, name):
     scorer, rows, items = fitted(context, name), context.data.rows, context.data.items.with_unknown_item()
     was = np.roll(np.append(np.arange(N_ITEMS), -1), 1)
     content = replace(items.content, genres=items.content.genres[was], year=items.content.year[was])
-    moved = {key: getattr(items, key)[was] for key in ("count", "liked", "total", "decayed", "first", "last")}
+    moved = {
+        key: getattr(items, key)[was] for key in ("count", "liked", "total", "decayed", "first", "last", "repeats")
+    }
     tonight = Refresh(replace(items, content=content, **moved), was)(scorer)
     batch = batch_for(context, scorer, replace(rows, items=rows.items + 1))
     found = tonight.top(replace(batch, allowed=was >= 0), 5)[0]
@@ -155,7 +157,7 @@ def test_sequence_is_the_regression_written_out(context):
         steps = np.eye(RATED_ITEMS)[own.items[np.argsort(own.times)]]
         for t in range(len(steps) - 1):
             xs.append(np.exp(-np.arange(t, -1, -1) / 6) @ steps[: t + 1])
-            ys.append(sequence.FUTURE ** np.arange(len(steps[t + 1 : t + 4])) @ steps[t + 1 : t + 4])
+            ys.append(FUTURE ** np.arange(len(steps[t + 1 : t + 4])) @ steps[t + 1 : t + 4])
     x, y = np.array(xs), np.array(ys)
     expected = ridge(x.T @ x, 30) @ x.T @ y * (1 - np.eye(RATED_ITEMS))
     found = dense_weights(MODELS["sequence"](regularization=30, decay=6, ahead=3, disliked=1).fit(context.data))

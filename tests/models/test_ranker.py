@@ -31,7 +31,7 @@ def test_a_plugin_and_a_network_can_be_its_only_retrievers_and_the_report_names_
     settings = (
         "plugins=examples/item_knn.py",
         "ranker.retrievers=item_knn,ncf",
-        "ranker.feature_models=",
+        "ranker.feature_models=most_picked",
         "ncf.epochs=1",
     )
     given = "--output", tmp_path, *(f"--set={each}" for each in settings)

@@ -32,8 +32,8 @@ def test_the_split_follows_later_days_unless_hardly_anyone_returns(spark, tmp_pa
 def test_a_first_visit_is_history_and_a_later_day_is_the_target():
     times, slices = np.array([0, 5 * DAY, 5 * DAY, 5 * DAY + 60, 6 * DAY, 9 * DAY]), np.array([2, 1, 1, 1, 1, 0])
     users = Interactions(np.arange(2), np.array([0, 2, 6]), np.arange(6), np.ones(6), times, slices)
-    assert [each.items.tolist() for each in hold_out(users, (2,), (1,), True)] == [[0, 2, 3], [1, 4]]
-    assert [each.items.tolist() for each in hold_out(users, (2,), (1,), False)] == [[0], [1, 2, 3, 4]]
+    assert [each.items.tolist() for each in hold_out(users, (2,), (1,), True, True)] == [[0, 2, 3], [1, 4]]
+    assert [each.items.tolist() for each in hold_out(users, (2,), (1,), False, True)] == [[0], [1, 2, 3, 4]]
 
 
 def test_the_champion_is_the_model_for_later_days_and_new_users_get_what_is_trending(recsys, tmp_path):

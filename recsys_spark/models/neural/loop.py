@@ -65,10 +65,15 @@ class Learner:
     def _chunks(self, slices: tuple[int, ...], epoch: int, learning: bool, advance: Any) -> Iterator[Examples]:
         """Examples, one Parquet row group at a time. Those that do not fill a batch carry over to the next group."""
         wanted, waiting = np.isin(np.arange(128), slices), None
+        bots, capped = self.data.bots[self.trained], self.data.rows.take(np.flatnonzero(self.data.bots & self.trained))
+        among_bots = np.cumsum(bots) - 1
         with closing(stream.row_groups(self.data.cluster.shuffled_files, self.data.seed * 1000 + epoch)) as groups:
             for group in groups:
                 users = self.position[group[USER_IDX]]
                 keep = wanted[group[SLICE]] & (users >= 0) & self.scorable(group[ITEM_IDX])
+                if bots.any():  # only the events of a bot's capped row
+                    of_bot = np.flatnonzero(keep & bots[users])
+                    keep[of_bot] = ~np.isnan(capped.values_of(among_bots[users[of_bot]], group[ITEM_IDX][of_bot]))
                 chunk: Any = self.examples(users[keep], group[ITEM_IDX][keep], group[RATING][keep], learning)
                 if waiting is not None:
                     chunk = [np.concatenate(pair) for pair in zip(waiting, chunk, strict=True)]

@@ -24,7 +24,7 @@ from recsys_spark.scoring.reranker import Reranker
 from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of
 from recsys_spark.scoring.trees import Trees
 
-RETRIEVERS = "ease", "als", "sequence", "trending"
+RETRIEVERS = "ease", "als", "sequence", "trending", "repeat"
 FEATURE_MODELS = ("svd",)
 KEPT_MISSES = 0.5  # the share of negatives (candidates that were not picked) kept for training
 FEW_GROUPS = 500  # with fewer query groups, more than three folds are used
@@ -98,12 +98,12 @@ class Ranker(Composite):
         """A query group for each user who liked one of their candidates in the held-out events."""
         reranker = replace(self._untrained(data), feature_names=names)
         liked = held.where(data.scale.liked(held.values))
-        users = np.flatnonzero((liked.counts > 0) & (history.counts > 0))
+        users = np.flatnonzero((liked.counts > 0) & (history.counts > 0) & ~data.bots)
         users = np.sort(data.random().permutation(users)[: self.users])
 
         def label(start: int) -> QueryGroups:
             some = users[start : start + BATCH_USERS // 2]
-            batch = Batch.unseen(history.take(some), data.n_items)
+            batch = data.listing.batch(history.take(some), np.ones(data.n_items, bool))
             rows, items = pairs_of(reranker.candidates(batch))
             picked = ~np.isnan(liked.take(some).values_of(rows, items))
             useful = (np.bincount(rows, picked, len(some)) > 0)[rows]  # a group with no hit has no ranking signal

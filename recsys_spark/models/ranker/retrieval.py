@@ -37,4 +37,5 @@ def untrained(data: Training, retrievers: dict[str, Scorer], feature_models: dic
             | variant("als", "of recent events", decay=10.0)
         )
     retrievers |= {} if as_of_last_event else non_personal
-    return Reranker(retrievers, feature_models, depth, data.scale, as_of_last_event).for_items(data.items)
+    own = bool(data.listing.repeatable.any()), data.has_other_kinds
+    return Reranker(retrievers, feature_models, depth, data.scale, as_of_last_event, *own).for_items(data.items)

@@ -1,0 +1,116 @@
+"""Refusing to ignore a column that would change what the events mean.
+
+The same rules judge a file's first rows, before Spark starts, and then all its rows, in the one pass that stages them.
+"""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.core.errors import InputError
+from recsys_spark.core.schema import COUNT, EVENT, ITEM_ID, ORDER_ID, PRICE, RATING, TIMESTAMP
+from recsys_spark.core.settings import Data
+from recsys_spark.ingest.columns import Reading, by_name
+from recsys_spark.ingest.event_kinds import DEFAULT_WEIGHTS, RETURNS
+from recsys_spark.ingest.times import DATE, NUMBER, NUMERIC_DATE, looks_like_time
+
+YES, NO = "true yes y t like liked up thumbs_up".split(), "false no n f dislike disliked down thumbs_down".split()
+OUT_OF = r"(\d+\.?\d*) ?(?:/|out of) ?([1-9]\d*)(?: stars)?"  # as in 4/5
+_KINDS = "|".join(name.replace("_", "[ _-]?") + "s?" for name in (*DEFAULT_WEIGHTS, *RETURNS))
+_ID_NAME = r"(^|[\W_])[iI][dD]$|[a-z](Id|ID)$"
+_ROW_NUMBERS = r"(__index_level_\d+__|Unnamed: \d+|index|)$"
+_SEVERAL_IDS = r"\[.*,.*\]|[\w-]+([,;][\w-]+)+|\w*\d\w*(, \w*\d\w*)+|\d+([ |]\d+){2,}"
+
+
+class Suspicion(NamedTuple):
+    """If half of this column's values match `pattern`, it holds `what`, and should have `role`."""
+
+    at: int
+    role: str
+    what: str
+    pattern: str
+
+
+def suspicions(reading: Reading, data: Data) -> Iterator[Suspicion]:
+    roles, times = reading.roles, reading.values(TIMESTAMP)
+    has_times = TIMESTAMP in reading.named or any(map(looks_like_time, times))
+    has_feedback = RATING in roles or EVENT in roles or data.feedback
+    # In an order export, or once the settings name columns, a column of numbers is an amount and not a rating.
+    has_amounts = roles.keys() & {COUNT, ORDER_ID, PRICE} or data.columns or data.query
+    for at in reading.others:
+        name = reading.head.names[at]
+        is_id = re.search(_ID_NAME, name)
+        if re.match(_ROW_NUMBERS, name) and not any(map(looks_like_time, reading.head.values(at))):
+            continue
+        if not has_times:
+            yield Suspicion(at, TIMESTAMP, "times", DATE if is_id else f"{DATE}|{NUMERIC_DATE}")
+        if EVENT not in roles:
+            yield Suspicion(at, EVENT, "kinds of event", _KINDS)
+        if not has_feedback and not is_id:
+            yield Suspicion(at, RATING, "yes or no", "|".join([*YES, *NO] + [r"[01](\.0)?"] * (COUNT not in roles)))
+            any_number = not has_amounts or re.search("rating|stars|score|grade", name, re.I)
+            yield Suspicion(at, RATING, "numbers", f"{OUT_OF}|{NUMBER}" if any_number else OUT_OF)
+
+
+def check_head(reading: Reading, data: Data, where: str) -> None:
+    items = reading.values(ITEM_ID)
+    several = [each for each in items if re.fullmatch(_SEVERAL_IDS, each)]
+    if 2 * len(several) > len(items) and not data.query:
+        name = reading.name(ITEM_ID)
+        raise InputError(
+            f'in {where}, "{name}" holds several items in a row, such as "{several[0][:60]}". Give each its own row: '
+            f'--set "data.query=SELECT * EXCEPT ({_quoted(name)}), explode(regexp_extract_all('
+            f"cast({_quoted(name)} AS string), '([-_A-Za-z0-9]+)')) AS item_id FROM raw\". "
+            'If that is one ID, pass --set "data.query=SELECT * FROM raw"'
+        )
+    for each in suspicions(reading, data):
+        values = reading.head.values(each.at)
+        matching = [value.lower() for value in values if re.fullmatch(each.pattern, value, re.I)]
+        blanks = len(values) < len(reading.head.rows)
+        _judge(each, reading, data, where, len(matching), len(values), len(set(matching)) > 1, blanks)
+
+
+def _quoted(name: str) -> str:
+    return name if re.fullmatch(r"\w+", name) else f"\\`{name}\\`"
+
+
+def check_all(
+    raw: DataFrame, reading: Reading, data: Data, where: str
+) -> tuple[dict[str, Column], Callable[[Mapping], None]]:
+    """Aggregates to observe on `raw`, and a function that judges their values."""
+    found, measures = [each for each in suspicions(reading, data) if other(each.at) in raw.columns], {}
+    for number, each in enumerate(found):
+        text = F.nullif(F.col(other(each.at)).cast("string"), F.lit(""))
+        matching = F.when(text.rlike(f"(?i)^(?:{each.pattern})$"), text)
+        aggregates = F.count(matching), F.count(text), F.min(text) != F.max(text), F.count(text) < F.count("*")
+        measures |= {f"suspicion_{number}_{at}": aggregate for at, aggregate in enumerate(aggregates)}
+
+    def judge(observed: Mapping) -> None:
+        for number, each in enumerate(found):
+            _judge(each, reading, data, where, *(observed.get(f"suspicion_{number}_{at}", 0) for at in range(4)))
+
+    return measures, judge
+
+
+def other(at: int) -> str:
+    """The name, in a DataFrame of events, of a column that has no role."""
+    return f"_other_{at}"
+
+
+def _judge(
+    suspicion: Suspicion, reading: Reading, data: Data, where: str, matching: int, filled: int, varies: int, blanks: int
+) -> None:
+    if not matching or 2 * matching < filled or not (varies or blanks or suspicion.what in ("times", "numbers")):
+        return
+    name = reading.head.names[suspicion.at]
+    given = "".join(f"{role}:{column}," for role, column in by_name(data.columns))
+    unrated = " --set data.unrated=blank" * bool(blanks and suspicion.role == RATING)
+    raise InputError(
+        f'{where} has no {suspicion.role} column, but "{name}" holds {suspicion.what}. '
+        f"To use it, pass --set {shlex.quote(f'data.columns={given}{suspicion.role}:{name}')}{unrated} ; "
+        f"to ignore it, --set {shlex.quote(f'data.columns={given}_:{name}')}"
+    )
