@@ -11,12 +11,14 @@ from recsys_spark.core.ids import as_text_column
 from recsys_spark.core.schema import (
     COUNT,
     EVENT,
+    FIELDS,
     GENRES,
     ITEM_ID,
     ORDER_ID,
     PRICE,
     PROBLEM,
     RATING,
+    SOURCE_FILE,
     TIMESTAMP,
     TITLE,
     USER_ID,
@@ -97,8 +99,9 @@ def _number(raw: DataFrame, name: str) -> Column:
 def _rating_in_words(name: str) -> Column:
     """Yes is 1 and no is 0. `4/5` and `8/10` are both 4."""
     text = F.lower(F.col(name).cast("string"))
+    words = F.create_map(*(F.lit(each) for value, side in ((1.0, YES), (0.0, NO)) for word in side for each in (word, value)))
     top, bottom = (F.regexp_extract(text, f"^{OUT_OF}$", group).cast("double") for group in (1, 2))
-    return F.when(text.isin(YES), 1.0).when(text.isin(NO), 0.0).when(text.rlike(f"^{OUT_OF}$"), 5 * top / bottom)
+    return F.when(text.rlike(f"^{OUT_OF}$"), 5 * top / bottom).otherwise(F.try_element_at(words, text))
 
 
 def _text(raw: DataFrame, name: str) -> Column:
@@ -171,7 +174,8 @@ def events(
     described = _described(raw)
     problems += [_misread(name, EVENT_LOG) for name in described if dict(raw.dtypes)[name] == "string"]
     checked = raw.withColumns({"_value": value, "_time": time, "_guest": guest})
-    return checked.withColumn(PROBLEM, F.coalesce(*problems)).withColumns(typed | described)
+    of_bad_rows = {name: F.when(F.col(PROBLEM).isNotNull(), F.col(name)) for name in (SOURCE_FILE, FIELDS)}
+    return checked.withColumn(PROBLEM, F.coalesce(*problems)).withColumns(typed | described | of_bad_rows)
 
 
 def _described(raw: DataFrame) -> dict[str, Column]:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from recsys_spark.core.errors import InputError
 from recsys_spark.storage.location import Location
 
-MAX_FIELD = 100_000  # characters
-TOO_LONG = f"a field of over {MAX_FIELD:,} characters"
+MAX_FIELD = 100_000  # bytes
+TOO_LONG = f"a field of over {MAX_FIELD:,} bytes"
 
 # By a file's first bytes.
 _TABLES = {b"PAR1": "parquet", b"ORC\x0a": "orc", b"ORC\x00": "orc"}

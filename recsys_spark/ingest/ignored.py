@@ -82,7 +82,7 @@ def check_all(
     raw: DataFrame, reading: Reading, data: Data, where: str
 ) -> tuple[dict[str, Column], Callable[[Mapping], None]]:
     """Aggregates to observe on `raw`, and a function that judges their values."""
-    found, measures = [each for each in suspicions(reading, data) if other(each.at) in raw.columns], {}
+    found, measures = [each for each in suspicions(reading, data) if other(each.at) in raw.columns], dict[str, Column]()
     for number, each in enumerate(found):
         text = F.nullif(F.col(other(each.at)).cast("string"), F.lit(""))
         matching = F.when(text.rlike(f"(?i)^(?:{each.pattern})$"), text)

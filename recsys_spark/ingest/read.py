@@ -256,7 +256,7 @@ class Source:
             if name.lower() not in taken and at not in reading.skipped:
                 kept[name] = fields[at]
                 taken.add(name.lower())
-        shown = (F.substring(F.coalesce(F.col(name).cast("string"), F.lit("")), 1, SHOWN_FIELD) for name in fields)
+        shown = (F.substring(F.concat_ws("", F.col(name).cast("string")), 1, SHOWN_FIELD) for name in fields)
         added = F.col(tables.FILE), F.array(*shown), _too_long(table, fields)
         return table.select(
             *(F.col(name).alias(role) for role, name in kept.items()),
@@ -300,5 +300,5 @@ def _too_long(table: DataFrame, names: Sequence[str]) -> Column:
     """A row's problem as it was read, or else that one of these fields is past the limit."""
     types = dict(table.dtypes)
     texts = [tables.column(table, name) for name in names if types[name] == "string"]
-    long = [(F.octet_length(text) > MAX_FIELD) & (F.length(text) > MAX_FIELD) for text in texts]
+    long = [F.octet_length(text) > MAX_FIELD for text in texts]
     return F.coalesce(tables.PROBLEM, F.when(reduce(Column.__or__, long, F.lit(False)), f"it has {TOO_LONG}"))

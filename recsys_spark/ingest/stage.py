@@ -11,12 +11,20 @@ from recsys_spark.storage.location import Location
 
 # Staged rows are read once or twice and deleted, so nothing is spent on making them small.
 STAGING = {"compression": "none", "parquet.enable.dictionary": "false", "parquet.block.size": str(32 << 20)}
+# Spark fuses a row's checks into one method. Java compiles none of over 8,000 bytes, which then runs 5x slower.
+_METHOD_LIMIT = "spark.sql.codegen.hugeMethodLimit"
 
 
 def checked_write(table: DataFrame, folder: Location, source: Source) -> DataFrame:
     """Write rows that come straight from an input, and read them back."""
-    with source.as_input_errors():
-        table.write.options(**STAGING).parquet(folder.uri, mode="overwrite")
+    conf = table.sparkSession.conf
+    before = conf.get(_METHOD_LIMIT)
+    conf.set(_METHOD_LIMIT, "8000")
+    try:
+        with source.as_input_errors():
+            table.write.options(**STAGING).parquet(folder.uri, mode="overwrite")
+    finally:
+        conf.set(_METHOD_LIMIT, str(before))
     return table.sparkSession.read.schema(table.schema).parquet(folder.pattern)
 
 
