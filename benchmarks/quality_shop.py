@@ -71,7 +71,9 @@ def main(data, periods_back=0):
     given = export[times <= end - PERIOD]
     train, test = purchases(given), purchases(export[(times > end - PERIOD) & (times <= end)])
     test = test[test["user"].isin(train["user"])]
-    new = test[~pd.MultiIndex.from_frame(test[["user", "item"]]).isin(train[["user", "item"]].itertuples(index=False))]
+    new = test[
+        ~pd.MultiIndex.from_frame(test[["user", "item"]]).isin(pd.MultiIndex.from_frame(train[["user", "item"]]))
+    ]
     names = "trending", "implicit ALS", "own most bought", "with nearest customers"
     header = ["Purchases", "Lists", *names, "recsys-spark", "Champion", "Ratio (95%)"]
     print("|", " | ".join(header), "|\n|" + "---|" * len(header))

@@ -12,6 +12,7 @@ from recsys_spark.core import schema
 HALF_LIVES = (0.25, 1.0, 3.0, 7.0, 30.0, 90.0, 365.0, 1825.0)  # days
 DAY = 86_400.0
 REPEAT_SUMS = "buyers", "rebuyers", "rebuys"  # users with a goal event; those with it on two visits; such later visits
+MANY_REPEATS = 0.15  # from this share of the goal events on, repeats are much of the data
 FEATURE_GENRES = 64  # the most common genres become features; rules see them all
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.core import schema
 from recsys_spark.core.events import GOAL, RETURN, as_pairs
+from recsys_spark.core.items import MANY_REPEATS
 from recsys_spark.core.scale import Scale
 from recsys_spark.core.settings import Rules
 from recsys_spark.dataset.bots import event_limit
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 COLD = 5  # events; a user or item with fewer is cold
 CORNER = 8
 NAMED_BOTS = 5
-MANY_REPEATS = 0.15  # from this share on, a run that bars repeats says so
 EPOCH = datetime(1970, 1, 1)
 
 

@@ -99,7 +99,9 @@ def _number(raw: DataFrame, name: str) -> Column:
 def _rating_in_words(name: str) -> Column:
     """Yes is 1 and no is 0. `4/5` and `8/10` are both 4."""
     text = F.lower(F.col(name).cast("string"))
-    words = F.create_map(*(F.lit(each) for value, side in ((1.0, YES), (0.0, NO)) for word in side for each in (word, value)))
+    words = F.create_map(
+        *(F.lit(each) for value, side in ((1.0, YES), (0.0, NO)) for word in side for each in (word, value))
+    )
     top, bottom = (F.regexp_extract(text, f"^{OUT_OF}$", group).cast("double") for group in (1, 2))
     return F.when(text.rlike(f"^{OUT_OF}$"), 5 * top / bottom).otherwise(F.try_element_at(words, text))
 

@@ -60,7 +60,7 @@ class Training:
         self._loaded, self.slices = loaded, slices
         self.scale, self.split, self.seed = loaded.dataset.scale, loaded.dataset.split, loaded.seed
         self.timed, self.visit, self.listing = loaded.dataset.has_order, loaded.dataset.visit, loaded.listing
-        self.has_other_kinds = loaded.dataset.has_other_kinds
+        self.has_other_kinds, self.repeat_share = loaded.dataset.has_other_kinds, loaded.dataset.repeat_share
         self.n_items = loaded.dataset.counts["items"]
 
     @cached_property

@@ -13,6 +13,7 @@ import numpy as np
 
 from recsys_spark.core.errors import RecsysError
 from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.items import MANY_REPEATS
 from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import CORES, thread_map
 from recsys_spark.models.base import Composite, TuningContext
@@ -46,7 +47,12 @@ class Ranker(Composite):
     feature_models: tuple[str, ...] | None = setting(
         None, f"Further models whose scores are features. Unset: {', '.join(FEATURE_MODELS)}."
     )
-    candidates: int = setting(40, "Candidates taken from each retriever.", ge=1, le=1000)
+    candidates: int | None = setting(
+        None,
+        "Candidates taken from each retriever. Unset: 40, or 80 if much of the data is barred repeats.",
+        ge=1,
+        le=1000,
+    )
     trees: int = setting(150, "Rounds of boosting.", ge=1)
     leaves: int = setting(16, "Leaves of each tree.", ge=2, le=32)
     learning_rate: float = setting(0.04, "Learning rate of the boosting.", gt=0)
@@ -92,7 +98,9 @@ class Ranker(Composite):
     def _untrained(self, data: Training) -> Reranker:
         fitted = {part.name: data.fitted(part) for part in self.parts}
         retrievers = {name: fitted.pop(name) for name in self.retrievers or RETRIEVERS if name in fitted}
-        return retrieval.untrained(data, retrievers, fitted, self.candidates)
+        # Where users mostly buy again, what they will try next is less certain, and a deeper list of it pays.
+        harder = data.repeat_share >= MANY_REPEATS and not data.listing.repeatable.any()
+        return retrieval.untrained(data, retrievers, fitted, self.candidates or (80 if harder else 40))
 
     def _fold(self, data: Training, history: Interactions, held: Interactions, names: tuple[str, ...]) -> QueryGroups:
         """A query group for each user who liked one of their candidates in the held-out events."""
