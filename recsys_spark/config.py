@@ -70,11 +70,12 @@ def _with_tables(flat: dict[str, Any]) -> dict[str, Any]:
     """Gather `events.weights.view = 1` into `events.weights = ["view:1"]`. Of two entries for a key, the later wins."""
     for table in TABLES:
         if any(key.startswith(f"{table}.") for key in flat):
-            entries: dict[str, Any] = {}
+            entries: dict[str, str] = {}
             for key in [key for key in flat if key == table or key.startswith(f"{table}.")]:
-                given = _as_list(flat.pop(key) or [])
-                for entry in given if key == table else [f"{key[len(table) + 1 :]}:{each}" for each in given]:
-                    entries[entry if entry.startswith("_:") else re.split("[:=]", entry)[0].strip()] = entry
+                value, name = flat.pop(key), key[len(table) + 1 :]
+                for each in [] if value is None else _as_list(value):
+                    entry = f"{name}:{each}" if name else each
+                    entries[entry if entry.startswith("_:") else name or re.split("[:=]", entry)[0].strip()] = entry
             flat[table] = list(entries.values())
     return flat
 

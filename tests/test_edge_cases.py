@@ -29,8 +29,10 @@ def test_one_user_and_a_catalogue_that_lacks_one_item_and_repeats_another(run):
     assert found[["user_id", "item_id", "title"]].to_numpy().tolist() == [["1", "3", "Three"]]
 
 
-def test_one_item_and_clicks_with_no_times(run):
-    assert run([("a", "x"), ("b", "x"), ("b", "x")], None, COLUMNS[:2]).empty
+def test_one_item_that_everyone_has_gives_no_lists_and_so_is_not_published(recsys, tmp_path):
+    clicks = write(tmp_path / "in", pd.DataFrame([("a", "x"), ("b", "x"), ("b", "x")], columns=COLUMNS[:2]))
+    assert "no user can be given a list" in recsys("run", "--ratings", clicks, "--output", tmp_path, status=2).err
+    assert not (tmp_path / "current.json").exists()
 
 
 def test_play_counts_and_uuids(run):

@@ -85,8 +85,13 @@ def among(pairs: Interactions, others: Barred) -> np.ndarray:
 
 
 def goal_visits(events: Interactions, visit: float) -> Interactions:
-    """The first goal event of each pair in each period of `visit` seconds. A pair's later ones are its repeats."""
+    """The first goal event of each pair in each period of `visit` seconds. A pair's later ones are its repeats.
+
+    For data with no times `visit` is 0, and each goal event counts.
+    """
     events = events.where((kinds_of(events) == GOAL) & (events.values > 0))
+    if not visit:
+        return events
     return events.where(events.pair_starts() | (np.diff(events.times // visit, prepend=np.nan) != 0))
 
 

@@ -34,7 +34,9 @@ class Data(SettingsGroup):
     list_encoding: str | None = setting(
         None, "Encoding of the files of IDs that rules, `score.users_file` and `--pairs` name. Unset: `data.encoding`."
     )
-    time_format: str | None = setting(None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, or `unix`.")
+    time_format: str | None = setting(
+        None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, `unix`, or `days` for day numbers."
+    )
     unrated: str | None = setting(None, 'The rating that means "seen, not rated"; `blank` for an empty field.')
     guests: tuple[str, ...] = setting(
         ("\\N", "null", "nan", "none", "n/a", "(not set)", "guest", "anonymous"),
@@ -66,7 +68,7 @@ class Data(SettingsGroup):
         letters = re.sub("'[^']*'", "", pattern or "")
         no_hour, twelve_hours = not re.search("[HhKk]", letters), "h" in letters and "a" not in letters
         mistaken = re.search("%|Y|D.*M|M.*D|:M", letters) or ("m" in letters and (no_hour or "M" not in letters))
-        if pattern not in (None, "spreadsheet", "unix") and (mistaken or twelve_hours or "y" not in letters):
+        if pattern not in (None, "spreadsheet", "unix", "days") and (mistaken or twelve_hours or "y" not in letters):
             raise ValueError(
                 "yyyy is the year, MM the month, dd the day, HH the hour and mm the minute: dd/MM/yyyy HH:mm"
             )

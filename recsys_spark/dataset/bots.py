@@ -7,13 +7,16 @@ import numpy as np
 from recsys_spark.core.interactions import Interactions
 
 FEWEST_EVENTS = 100  # no account with at most this many is capped
-TIMES_BUSY = 20  # a capped account has more than this many times the events of a busy one, the 90th percentile
 
 
 def event_limit(sizes: np.ndarray, users: np.ndarray) -> int:
-    """The most events that an account may have uncapped, where `users[k]` accounts have `sizes[k]`, ascending."""
-    busy = sizes[np.searchsorted(np.cumsum(users), 0.9 * users.sum())] if len(sizes) else 0
-    return max(FEWEST_EVENTS, TIMES_BUSY * int(busy))
+    """The most events that an account may have uncapped, where `users[k]` accounts have `sizes[k]`, ascending.
+
+    It is 20 times the 90th percentile, and 10 times the 99th. The five largest accounts never set either.
+    """
+    below = np.minimum(np.array([0.9, 0.99]) * users.sum(), users.sum() - 5)
+    busy = sizes[np.searchsorted(np.cumsum(users), below)] if users.sum() > 5 else np.full(2, sizes.max(initial=0))
+    return max(FEWEST_EVENTS, int((busy * [20, 10]).max()))
 
 
 @dataclass(frozen=True)

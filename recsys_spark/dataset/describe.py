@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.core import schema
 from recsys_spark.core.events import GOAL, RETURN, as_pairs
-from recsys_spark.core.items import MANY_REPEATS
+from recsys_spark.core.items import DAY, MANY_REPEATS
 from recsys_spark.core.scale import Scale
 from recsys_spark.core.settings import Rules
 from recsys_spark.dataset.bots import event_limit
@@ -33,7 +33,7 @@ def distributions(users: "DataFrame", scale: Scale) -> dict[str, list[list[float
         events = users.select(F.inline(F.arrays_zip(schema.VALUES, schema.KINDS)))
         values = events.where(F.col(schema.KINDS) >= GOAL).select(F.col(schema.VALUES).alias("value"))
     level = (
-        F.round(scale.to_unit(F.col("value")) * 40)
+        F.round(scale.to_unit(F.col("value")) * 4000)
         if scale.rated
         else F.signum("value") * F.floor(F.log2(F.abs("value") + 1))
     )
@@ -44,7 +44,14 @@ def distributions(users: "DataFrame", scale: Scale) -> dict[str, list[list[float
     rows = (
         ratings.drop("level").withColumn("of", F.lit("values")).union(sizes.withColumn("of", F.lit("sizes"))).collect()
     )
-    return {name: sorted([round(row[0], 4), row[1]] for row in rows if row[2] == name) for name in ("values", "sizes")}
+    found = {name: sorted([round(row[0], 4), row[1]] for row in rows if row[2] == name) for name in ("values", "sizes")}
+    if scale.rated and len(found["values"]) > 41:
+        levels, counts = np.array(found["values"]).T
+        starts = np.unique(np.round(scale.to_unit(levels) * 40), return_index=True)[1]
+        found["values"] = [
+            [levels[at].item(), int(n)] for at, n in zip(starts, np.add.reduceat(counts, starts), strict=True)
+        ]
+    return found
 
 
 def _spread(values: np.ndarray, weights: np.ndarray) -> str:
@@ -114,6 +121,8 @@ def as_understood(dataset: Dataset) -> dict[str, str]:
     if dataset.timed:
         ends = (EPOCH + timedelta(seconds=manifest[end]) for end in ("first_time", "last_time"))
         found["First and last event"] = "{:%Y-%m-%d %H:%M} and {:%Y-%m-%d %H:%M} UTC".format(*ends)
+        if dataset.has_order and 0 < manifest["last_time"] < DAY:
+            found["First and last event"] += ". If the times are day numbers, pass --set data.time_format=days"
     special = {
         "Guests": ("guest_rows", f"more rows count for the {called.items}' statistics, and get no list"),
         "Returns": ("returns", "rows, which cancel the earlier purchases that they match"),

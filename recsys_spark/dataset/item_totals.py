@@ -33,7 +33,7 @@ def item_totals(users: DataFrame, scale: Scale, ends: list[float], visit: float 
 
     With `visit`, the length of a visit in seconds, repeats are counted too. A row with no `user_idx` is a guest's.
     """
-    names = _SUMS + (REPEAT_SUMS if visit else ())
+    names = _SUMS + (() if visit is None else REPEAT_SUMS)
     columns = [f"{ITEM_IDX} int", f"{SLICE} tinyint", *(f"{name} double" for name in ("first", "last", *names))]
     parts = tasks.mapped(users, None, partial(_of_batch, scale, np.array(ends), visit), ", ".join(columns), 1 << 16)
     return parts.groupBy(ITEM_IDX, SLICE).agg(
@@ -53,7 +53,7 @@ def _of_batch(scale: Scale, ends: np.ndarray, visit: float | None, _: None, rows
         np.bincount(cell, new, len(cells)) - np.bincount(cell[later], old, len(cells))
         for new, old in zip(after, before, strict=True)
     ]
-    if visit:
+    if visit is not None:
         visits = event_math.goal_visits(events, visit)
         first, known = visits.pair_starts(), visits.user_idx[visits.row_indices()] >= 0
         order = np.argsort(cells)

@@ -54,7 +54,7 @@ def checked(dataset: Dataset, settings: Settings) -> Dataset:
 
 def _refuse_a_value_apart(scale: Scale, levels: np.ndarray, counts: np.ndarray) -> None:
     """A mark for "not rated", or a stray value, lies at one end of the scale and does not fit in with the rest."""
-    if len(levels) < 4:
+    if len(levels) < 3:
         return
     gaps, shares = np.diff(levels), counts / counts.sum()
     rare_step = gaps[-1] > 1.5 * gaps[:-1].max() and shares[-1] < 0.01 and len(levels) <= 21
@@ -63,6 +63,8 @@ def _refuse_a_value_apart(scale: Scale, levels: np.ndarray, counts: np.ndarray) 
     low_apart = spike or (
         levels[0] <= 0 and gaps[0] > 1.5 * gaps[1:].max() and (levels[1] > 0 or gaps[0] > gaps[1:].sum())
     )
+    if len(levels) == 3:  # any three levels make a scale, unless one is far out
+        high_apart, low_apart = gaps[1] > 5 * gaps[0], levels[0] < 0 and gaps[0] > 5 * gaps[1]
     if high_apart or low_apart:
         at, value = (-1, scale.high) if high_apart else (0, scale.low)
         raise InputError(

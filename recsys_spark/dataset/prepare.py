@@ -106,7 +106,8 @@ def _write(
         if staged.guests:
             grouping.of_guests(staged.guests).write.parquet((location / "guests").uri)
     scratch.delete()
-    visit = DAY if (staged.last_time or 0) - (staged.first_time or 0) >= 14 * DAY else 1.0
+    span = (staged.last_time or 0) - (staged.first_time or 0)
+    visit = DAY if span >= 14 * DAY else 1.0 if span else 0.0
     with timed("popularity", timings):
         user_table = spark.read.parquet((location / "users").pattern)
         columns = [*COLUMNS, *[schema.KINDS] * staged.packing.keeps_kinds]

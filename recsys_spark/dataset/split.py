@@ -43,7 +43,7 @@ def at_random(users: Interactions, parts: int, seed: int) -> np.ndarray:
 def by_next(users: Interactions, parts: int, holdout: int, seed: int) -> np.ndarray:
     """Each slice takes the last `holdout` events of every user who has twice as many left."""
     row_indices, block = users.row_indices(), np.empty(len(users.items), np.int64)
-    newest_first = np.lexsort((_hashes(users, seed), -users.times, row_indices))
+    newest_first = np.lexsort((-np.arange(len(block)), _hashes(users, seed), -users.times, row_indices))
     block[newest_first] = (np.arange(len(row_indices)) - users.indptr[row_indices]) // holdout
     return np.where(users.counts[row_indices] >= (block + 2) * holdout, np.minimum(block, parts - 1), parts - 1)
 

@@ -43,7 +43,7 @@ class OwnItems:
     @cached_property
     def _visits(self) -> tuple[np.ndarray, np.ndarray]:
         """Each user's number of visits with a purchase; and for each purchase, how many of those came later."""
-        rows, period = self._purchases.row_indices(), (self._purchases.times // self.visit).astype(np.int64)
+        rows, period = self._purchases.row_indices(), (self._purchases.times // (self.visit or 1)).astype(np.int64)
         keys, number = np.unique(pair_keys(rows, np.unique(period, return_inverse=True)[1]), return_inverse=True)
         visits = np.bincount(keys >> 32, minlength=len(self.users))
         return visits, np.cumsum(visits)[rows] - 1 - number

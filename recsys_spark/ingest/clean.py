@@ -27,6 +27,7 @@ from recsys_spark.core.schema import (
 from recsys_spark.core.settings import Data, Settings
 from recsys_spark.ingest import times
 from recsys_spark.ingest.columns import CATALOGUE, EVENT_LOG, Kind, Reading
+from recsys_spark.ingest.event_kinds import BETWEEN_WORDS
 from recsys_spark.ingest.ignored import NO, OUT_OF, YES
 
 MAX_ID = 1000  # bytes
@@ -129,6 +130,8 @@ def _value(raw: DataFrame, name: str, feedback: str, data: Data, semicolons: boo
         if mark is not None:
             as_text = _text(raw, name).isNull() if mark == "blank" else text == mark
             value = F.when(value == float(mark) if times.is_number(mark) else as_text, float("nan")).otherwise(value)
+    elif EVENT in raw.columns:  # often only purchases have a quantity
+        value = F.when(_text(raw, name).isNull(), 1.0).otherwise(value)
     problem = (
         F.when(number.isNull() & text.isNull(), missing)
         .when(number.isNull(), _problem_text(name, "is not a number"))
@@ -144,9 +147,14 @@ def _value(raw: DataFrame, name: str, feedback: str, data: Data, semicolons: boo
 
 
 def events(
-    raw: DataFrame, feedback: str, data: Data, pattern: str | None = None, semicolons: bool = False
+    raw: DataFrame,
+    feedback: str,
+    data: Data,
+    pattern: str | None = None,
+    semicolons: bool = False,
+    left_out: Sequence[str] = (),
 ) -> DataFrame:
-    """`raw` with typed roles, and each row's `problem`. `pattern` is that of its dates.
+    """`raw` with typed roles, and each row's `problem`. `pattern` is that of its dates. Kinds `left_out` need no item.
 
     `user_id` is null for a guest. `rating` is the event's value, whatever column gave it. `timestamp` is in seconds, or
     null. `order_id` is a hash, or 0. `price` is null where it is not a number.
@@ -154,9 +162,15 @@ def events(
     value, time, guest = F.lit(1.0), F.lit(None).cast("double"), _is_guest(raw, data.guests)
     problems = [F.col(PROBLEM), F.when(~F.col("_guest"), id_problem(raw, USER_ID, EVENT_LOG))]
     problems.append(id_problem(raw, ITEM_ID, EVENT_LOG))
+    if EVENT in raw.columns:
+        problems[-1] = F.when(
+            ~F.regexp_replace(F.lower(_text(raw, EVENT)), BETWEEN_WORDS, "").isin(list(left_out)), problems[-1]
+        )
     if name := value_role(raw.columns, feedback):
         value, problem = _value(raw, name, feedback, data, semicolons)
         problems.append(problem)
+    elif COUNT in raw.columns:
+        value = F.when(_number(raw, COUNT) < 0, -1.0).otherwise(1.0)
     if TIMESTAMP in raw.columns:
         time = times.seconds(raw, _number(raw, TIMESTAMP), pattern)
         form = f"in the pattern {pattern}" if pattern else "a Unix time or an ISO date"

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -137,7 +138,12 @@ def assign(head: Head, kind: Kind, given: Sequence[str] | None, where: str) -> R
         head = Head(tuple(given), head.rows)
     for role, groups in candidates(head.names, kind).items():
         free = [columns for group in groups if (columns := sorted(set(group) - skipped - set(roles.values())))]
-        if role in roles or not free or (role == EVENT and RATING in roles) or (role == RATING and EVENT in named):
+        if (
+            role in roles
+            or not free
+            or (role == EVENT and RATING in roles)
+            or (role == RATING and named & {EVENT, COUNT})
+        ):
             continue
         if role == TIMESTAMP:  # of `date` and `time`, one may be a duration or a time of day
             free.sort(key=lambda group: not any(map(looks_like_time, head.values(group[0]))))
@@ -150,6 +156,14 @@ def assign(head: Head, kind: Kind, given: Sequence[str] | None, where: str) -> R
             listed = ", ".join(head.names)[:300]
             raise InputError(f"{where} has no {role} column among: {listed}{advice(kind, role)}{query}")
     return Reading(head, roles, frozenset(skipped), named)
+
+
+def with_entry(given: Sequence[str] | None, role: str, name: str) -> str:
+    """The option that gives one more column a role, beside those that `data.columns` names already."""
+    entries = [
+        f"{each}:{column}" for each, column in by_name(given) if column != name and (each != role or role == SKIP)
+    ]
+    return "--set " + shlex.quote("data.columns=" + ",".join([*entries, f"{role}:{name}"]))
 
 
 def advice(kind: Kind, role: str) -> str:

@@ -33,8 +33,7 @@ from recsys_spark.core.schema import (
 from recsys_spark.core.settings import Data, Settings
 from recsys_spark.core.terminal import log
 from recsys_spark.ingest import clean, ignored, stage, times
-from recsys_spark.ingest.columns import key
-from recsys_spark.ingest.event_kinds import Kinds, weights_of
+from recsys_spark.ingest.event_kinds import Kinds, key, refuse_unknown, weights_of
 from recsys_spark.ingest.packing import Packing
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import Location
@@ -76,7 +75,9 @@ def staged(
         sample = [text for each in source.readings for text in each.values(TIMESTAMP)]
         pattern = data.time_format or (times.pattern_of(sample, lambda: raw, source.name) if sample else None)
     suspicions, judge_ignored = ignored.check_all(raw, reading, data, source.name)
-    typed, seen = clean.events(raw, feedback, data, pattern, source.has_semicolons), Observation()
+    weights = weights_of(settings.events)
+    left_out = [kind for kind, weight in weights.items() if weight == 0]
+    typed, seen = clean.events(raw, feedback, data, pattern, source.has_semicolons, left_out), Observation()
     wanted = F.col(PROBLEM).isNull() & (F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else True)
     measures = _measures(wanted, PRICE in raw.columns) | suspicions
     typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
@@ -86,7 +87,7 @@ def staged(
     rows = typed.select(
         USER_ID, ITEM_ID, F.when(wanted, F.col(RATING)).alias(RATING), TIMESTAMP, *extras, bad_row.alias(PROBLEM)
     )
-    packing = Packing(tuple(extras), feedback == "ratings", weights_of(settings.events))
+    packing = Packing(tuple(extras), feedback == "ratings", weights)
     table = stage.checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), scratch, source)
     found = seen.get
     judge_ignored(found)
@@ -94,6 +95,12 @@ def staged(
         source.ignore(TIMESTAMP)
         return staged(raw.drop(TIMESTAMP), source, settings, scratch, rejects, plain_ids)
 
+    tallies: dict[str, int] = {}
+    for name, count in table.select(TALLY, COUNT).dropna().collect():
+        tallies[name] = tallies.get(name, 0) + count
+    by_kind = {name.removeprefix("kind:"): n for name, n in sorted(tallies.items()) if name.startswith("kind:")}
+    if by_kind:
+        refuse_unknown(by_kind, settings, reading.name(EVENT))
     bad = table.select(PROBLEM).dropna().select(F.from_json(PROBLEM, _BAD_ROW).alias("row")).select("row.*")
     stage.refuse_bad_rows(bad, source, found.get("bad", 0), found.get("all", 0), data.max_bad_share)
     if not found.get("rows"):
@@ -102,10 +109,6 @@ def staged(
         bad.write.parquet(rejects.uri)
         log.warning("%s bad rows were set aside in %s", f"{found['bad']:,}", rejects)
     _check_times(found, data, source.name)
-    tallies: dict[str, int] = {}
-    for name, count in table.select(TALLY, COUNT).dropna().collect():
-        tallies[name] = tallies.get(name, 0) + count
-    by_kind = {name.removeprefix("kind:"): n for name, n in sorted(tallies.items()) if name.startswith("kind:")}
     kinds = Kinds.of(by_kind, settings.events, reading.name(EVENT)) if EVENT in extras else None
     if tallies["events"] == tallies["guests"]:
         raise InputError(
@@ -130,7 +133,8 @@ def staged(
             log.info("%s is written both as 7 and as 7.0: each is read as 7", role)
             table, decimal_ids[role] = table.withColumn(role, respelled(F.col(role))), False
     for role in {RATING, COUNT} & set(raw.columns) - {clean.value_role(raw.columns, feedback)}:
-        source.ignore(role)
+        if not (role == COUNT and negative):  # with clicks, its sign still marks a return
+            source.ignore(role)
     pieces = table.where(F.col(EVENTS).isNotNull())
     return Staged(
         pieces.select(USER_ID, EVENTS).dropna(),

@@ -4,7 +4,6 @@ The same rules judge a file's first rows, before Spark starts, and then all its 
 """
 
 import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -14,25 +13,27 @@ from pyspark.sql import functions as F
 from recsys_spark.core.errors import InputError
 from recsys_spark.core.schema import COUNT, EVENT, ITEM_ID, ORDER_ID, PRICE, RATING, TIMESTAMP
 from recsys_spark.core.settings import Data
-from recsys_spark.ingest.columns import Reading, by_name
+from recsys_spark.ingest.columns import SKIP, Reading, with_entry
 from recsys_spark.ingest.event_kinds import DEFAULT_WEIGHTS, RETURNS
 from recsys_spark.ingest.times import DATE, NUMBER, NUMERIC_DATE, looks_like_time
 
 YES, NO = "true yes y t like liked up thumbs_up".split(), "false no n f dislike disliked down thumbs_down".split()
 OUT_OF = r"(\d+\.?\d*) ?(?:/|out of) ?([1-9]\d*)(?: stars)?"  # as in 4/5
 _KINDS = "|".join(name.replace("_", "[ _-]?") + "s?" for name in (*DEFAULT_WEIGHTS, *RETURNS))
+_UNDONE = r"([a-z]{1,10}[ _-]?)?(cancel(l?ed)?|refund(ed)?|return(ed)?|disliked?)"
 _ID_NAME = r"(^|[\W_])[iI][dD]$|[a-z](Id|ID)$"
 _ROW_NUMBERS = r"(__index_level_\d+__|Unnamed: \d+|index|)$"
 _SEVERAL_IDS = r"\[.*,.*\]|[\w-]+([,;][\w-]+)+|\w*\d\w*(, \w*\d\w*)+|\d+([ |]\d+){2,}"
 
 
 class Suspicion(NamedTuple):
-    """If half of this column's values match `pattern`, it holds `what`, and should have `role`."""
+    """If this `share` of a column's values match `pattern`, it holds `what`, and should have `role`."""
 
     at: int
-    role: str
+    role: str | None
     what: str
     pattern: str
+    share: float = 0.5
 
 
 def suspicions(reading: Reading, data: Data) -> Iterator[Suspicion]:
@@ -50,6 +51,9 @@ def suspicions(reading: Reading, data: Data) -> Iterator[Suspicion]:
             yield Suspicion(at, TIMESTAMP, "times", DATE if is_id else f"{DATE}|{NUMERIC_DATE}")
         if EVENT not in roles:
             yield Suspicion(at, EVENT, "kinds of event", _KINDS)
+            yield Suspicion(at, None, "returns, cancellations or dislikes", _UNDONE, 0.005)
+        if re.search("return(?!ing)|cancel|refund|dislike", name, re.I) and not is_id:
+            yield Suspicion(at, None, "returns, cancellations or dislikes", "|".join([*YES, r"1(\.0)?"]), 0)
         if not has_feedback and not is_id:
             yield Suspicion(at, RATING, "yes or no", "|".join([*YES, *NO] + [r"[01](\.0)?"] * (COUNT not in roles)))
             any_number = not has_amounts or re.search("rating|stars|score|grade", name, re.I)
@@ -61,17 +65,18 @@ def check_head(reading: Reading, data: Data, where: str) -> None:
     several = [each for each in items if re.fullmatch(_SEVERAL_IDS, each)]
     if 2 * len(several) > len(items) and not data.query:
         name = reading.name(ITEM_ID)
+        kept = ", ".join(_quoted(each) for each in reading.head.names if each and each != name)
+        split = f"explode(regexp_extract_all(cast({_quoted(name)} AS string), '([-_A-Za-z0-9]+)')) AS {_quoted(name)}"
         raise InputError(
             f'in {where}, "{name}" holds several items in a row, such as "{several[0][:60]}". Give each its own row: '
-            f'--set "data.query=SELECT * EXCEPT ({_quoted(name)}), explode(regexp_extract_all('
-            f"cast({_quoted(name)} AS string), '([-_A-Za-z0-9]+)')) AS item_id FROM raw\". "
+            f'--set "data.query=SELECT {kept}, {split} FROM raw". '
             'If that is one ID, pass --set "data.query=SELECT * FROM raw"'
         )
     for each in suspicions(reading, data):
         values = reading.head.values(each.at)
-        matching = [value.lower() for value in values if re.fullmatch(each.pattern, value, re.I)]
+        matching = [value for value in values if re.fullmatch(each.pattern, value, re.I)]
         blanks = len(values) < len(reading.head.rows)
-        _judge(each, reading, data, where, len(matching), len(values), len(set(matching)) > 1, blanks)
+        _judge(each, reading, data, where, len(matching), len(values), len(set(values)) > 1, blanks)
 
 
 def _quoted(name: str) -> str:
@@ -104,13 +109,15 @@ def other(at: int) -> str:
 def _judge(
     suspicion: Suspicion, reading: Reading, data: Data, where: str, matching: int, filled: int, varies: int, blanks: int
 ) -> None:
-    if not matching or 2 * matching < filled or not (varies or blanks or suspicion.what in ("times", "numbers")):
+    says_nothing = not (varies or blanks or suspicion.what in ("times", "numbers"))
+    if not matching or matching < suspicion.share * filled or says_nothing:
         return
-    name = reading.head.names[suspicion.at]
-    given = "".join(f"{role}:{column}," for role, column in by_name(data.columns))
-    unrated = " --set data.unrated=blank" * bool(blanks and suspicion.role == RATING)
-    raise InputError(
-        f'{where} has no {suspicion.role} column, but "{name}" holds {suspicion.what}. '
-        f"To use it, pass --set {shlex.quote(f'data.columns={given}{suspicion.role}:{name}')}{unrated} ; "
-        f"to ignore it, --set {shlex.quote(f'data.columns={given}_:{name}')}"
-    )
+    name, role = reading.head.names[suspicion.at], suspicion.role
+    if role:
+        unrated = " --set data.unrated=blank" * bool(blanks and role == RATING)
+        cause = f'has no {role} column, but "{name}" holds {suspicion.what}'
+        use = f"To use it, pass {with_entry(data.columns, role, name)}{unrated}"
+    else:
+        cause = f'has a column "{name}" that marks {suspicion.what}'
+        use = f"Leave those rows out, or negate their counts, in a data.query whose result lacks {name}"
+    raise InputError(f"{where} {cause}. {use} ; to ignore it, {with_entry(data.columns, SKIP, name)}")

@@ -1,11 +1,15 @@
 """The events and the catalogue that a run reads."""
 
+from collections import Counter
+
 from pyspark.sql import DataFrame
 
 from recsys_spark.core.errors import InputError
+from recsys_spark.core.schema import EVENT
 from recsys_spark.core.settings import Settings
 from recsys_spark.ingest import clean, ignored, movielens
 from recsys_spark.ingest.columns import CATALOGUE, EVENT_LOG
+from recsys_spark.ingest.event_kinds import refuse_unknown
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import locate
 
@@ -25,6 +29,9 @@ def find_inputs(settings: Settings, ratings: DataFrame | None = None, items: Dat
     for reading in events.preview():
         ignored.check_head(reading, data, events.name)
         clean.feedback_of(reading, settings, events.name)
+        if EVENT in reading.roles:
+            kinds = Counter(each[:100] for each in reading.values(EVENT) if "\ufffd" not in each)
+            refuse_unknown(kinds, settings, reading.name(EVENT), " in the first rows")
     listed = (
         Source.of(catalogue, CATALOGUE, data.item_columns, data.item_encoding, data.item_query) if catalogue else None
     )

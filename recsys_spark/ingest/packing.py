@@ -28,8 +28,7 @@ from recsys_spark.core.schema import (
     USER_ID,
 )  # fmt: skip
 from recsys_spark.core.tasks import declared
-from recsys_spark.ingest.columns import key
-from recsys_spark.ingest.event_kinds import Kinds
+from recsys_spark.ingest.event_kinds import Kinds, key
 
 CHUNK = 1 << 20  # rows that a task packs at a time
 MAX_KINDS = 200  # of a chunk, that are tallied
@@ -144,7 +143,8 @@ class Packing:
         if self.kinds:
             kinds = np.array([self.kinds.codes.get(name, GOAL) for name in self.weights])[positions]
             weights = np.array([self.kinds.weights.get(name, 0.0) for name in self.weights])[positions]
-        return np.where((kinds == GOAL) & (values < 0), RETURN, kinds), np.abs(values) * weights
+        counts = np.where((kinds > GOAL) & (values == 0), 1, np.abs(values))  # a view has no quantity
+        return np.where((kinds == GOAL) & (values < 0), RETURN, kinds), counts * weights
 
 
 def _chunks(batches: Iterator[pa.RecordBatch], wanted: int) -> Iterator[pa.Table]:

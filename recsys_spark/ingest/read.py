@@ -1,6 +1,7 @@
 """An input, from its name to a DataFrame whose known columns are called by their roles."""
 
 import hashlib
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,7 @@ SHOWN_FIELD = 500  # characters of each field that a bad row keeps
 # What Spark's exceptions say when the fault is the input's.
 _UNREADABLE = (
     "FAILED_READ_FILE TextParsingException EOFException CANNOT_READ_FILE CANNOT_MERGE DATETIME_PATTERN "
-    "TABLE_OR_VIEW_NOT_FOUND PARSE_SYNTAX_ERROR PARQUET_TYPE COLUMN_ALREADY_EXISTS CONFLICTING_ USER_RAISED"
+    "TABLE_OR_VIEW_NOT_FOUND PARSE_SYNTAX_ERROR PARQUET_TYPE COLUMN_ALREADY_EXISTS CONFLICTING_ BAD_ROW:"
 ).split()
 
 
@@ -83,7 +84,9 @@ class Source:
             yield
         except (Py4JJavaError, PySparkException) as error:
             text = str(error)
-            by_query = self.query and ("SQLSTATE" in text or type(error).__name__ == "AnalysisException")
+            by_query = self.query and (
+                re.search(r"SQLSTATE|\[[A-Z_.]{8,}\]", text) or type(error).__name__ == "AnalysisException"
+            )
             if "No space left" in text or not (by_query or any(sign in text for sign in _UNREADABLE)):
                 raise
             how = f" through {self.kind.prefix}query" if self.query else ""
@@ -232,7 +235,9 @@ class Source:
         whole, view = [], f"recsys_{uuid.uuid4().hex}"
         for table, head, *_ in parts:
             problem = _too_long(table, [name for name in table.columns if name not in tables.ADDED])
-            table = table.where(F.when(problem.isNull(), True).otherwise(F.raise_error(problem).isNull()))
+            table = table.where(
+                F.when(problem.isNull(), True).otherwise(F.raise_error(F.concat(F.lit("BAD_ROW: "), problem)).isNull())
+            )
             table = table.drop(*tables.ADDED)
             names = [name or f"_c{at}" for at, name in enumerate(head.names)] if head else []
             whole.append(table.toDF(*names, *table.columns[len(names) :]))

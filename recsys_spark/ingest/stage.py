@@ -18,13 +18,16 @@ _METHOD_LIMIT = "spark.sql.codegen.hugeMethodLimit"
 def checked_write(table: DataFrame, folder: Location, source: Source) -> DataFrame:
     """Write rows that come straight from an input, and read them back."""
     conf = table.sparkSession.conf
-    before = conf.get(_METHOD_LIMIT)
+    before = conf.get(_METHOD_LIMIT, None)
     conf.set(_METHOD_LIMIT, "8000")
     try:
         with source.as_input_errors():
             table.write.options(**STAGING).parquet(folder.uri, mode="overwrite")
     finally:
-        conf.set(_METHOD_LIMIT, str(before))
+        if before is None:
+            conf.unset(_METHOD_LIMIT)
+        else:
+            conf.set(_METHOD_LIMIT, before)
     return table.sparkSession.read.schema(table.schema).parquet(folder.pattern)
 
 

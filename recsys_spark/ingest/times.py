@@ -95,6 +95,8 @@ def seconds(raw: DataFrame, number: Column, pattern: str | None) -> Column:
     text = F.col(TIMESTAMP).cast("string")
     if pattern == "spreadsheet":
         return (number - UNIX_EPOCH_DAY) * 86_400
+    if pattern == "days":
+        return number * 86_400
     if pattern and pattern != "unix":
         return _parsed(text, pattern)
     # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so a number's size gives its unit.

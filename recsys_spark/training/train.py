@@ -40,6 +40,10 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
 
     if note := dataset.manifest["split_note"]:
         log.info(note)
+    if settings.rules.repeats and dataset.repeat_share and dataset.split == "random" and not settings.champion:
+        log.warning(
+            "a random split holds out no repeats, so it cannot choose for them: add times, or set champion=repeat"
+        )
     with experiments.opened(spark, settings, output, dataset, listing=listing) as experiment:
         slices, test_slices = experiment.hold_out(dataset.slices)
         context = experiment.context(slices)

@@ -122,7 +122,7 @@ def test_an_unknown_kind_stops_with_a_table_to_paste(prepared, tmp_path):
     assert found == {"View": (100, 1, False), "Add To Cart": (100, 3, False), "zapped it": (100, 20, True)}
 
 
-@pytest.mark.parametrize(("mark", "times"), [(0, 15), (-1, 1), (99, 4)])
+@pytest.mark.parametrize(("mark", "times"), [(0, 15), (-999, 1), (99, 4)])
 def test_a_mark_for_not_rated_stops_and_then_counts_as_seen(prepared, mark, times):
     ratings = cycled(1, 2, 3, 4, 5, *[mark] * times)
     with pytest.raises(InputError, match="stands apart") as error:
@@ -196,3 +196,25 @@ def test_a_mistake_is_told_before_spark_starts(tmp_path, setting, message):
     command = [sys.executable, "-m", "recsys_spark", "run", "--ratings", "r.csv", "--set", setting]
     done = subprocess.run(command, cwd=tmp_path, env={"PATH": ""}, capture_output=True, text=True)  # no Java to start
     assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    "column", [{"status": cycled(*["delivered"] * 20, "Cancelled")}, {"is_returned": cycled(0, 0, 1)}]
+)
+def test_a_column_that_marks_some_orders_as_undone_stops(read, column):
+    with pytest.raises(InputError, match="marks returns, cancellations or dislikes"):
+        read("r.csv", csv(BASE.assign(quantity=1, **column)))
+
+
+def test_a_click_log_needs_no_quantity_for_views_and_no_item_for_kinds_that_are_left_out(prepared):
+    rows = "1,,session_start,\n1,a,view,\n1,b,view,0\n1,c,buy,2\n1,d,purchase,1\n1,e,-1,\n1,f,1,\n"
+    weights = {"session_start": 0, "-1": -4, "1": 2}
+    events = prepared("user,item,event,quantity\n" + rows, **{"events.weights": weights}).users()
+    assert events.values.tolist() == [1, 1, 20, 10, -4, 2] and (events.kinds == 0).tolist() == [0, 0, 1, 1, 0, 0]
+
+
+def test_a_named_count_wins_over_a_guessed_rating_and_clicks_keep_their_returns(read):
+    content = "user,item,units,rate\n1,a,2,9.5\n1,a,-2,9.5\n"
+    for feedback in (None, "clicks"):
+        found = read("r.csv", content, columns="count:units", feedback=feedback)
+        assert (found.scale.rated, found.counts["returns"]) == (False, 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,7 @@ def test_each_fault_in_a_table_is_caught(spark, output):
         broken,
         dataset.frame(spark),
         dataset.frame(spark, "items"),
-        np.arange(128) != 127,
+        SimpleNamespace(allowed=np.arange(128) != 127, repeatable=np.zeros(128, bool), scale=dataset.scale),
         genres,
         config.build({}),
         "als",

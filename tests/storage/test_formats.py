@@ -1,6 +1,7 @@
 """Outputs of earlier formats must open, whole. Never change a folder in `stored/`: add one for each new format.
 
-Each was made by `recsys run` with every model, at its smallest, on `planted(users=60)`.
+Each `format-N` was made by `recsys run` with every model, at its smallest, on `planted(users=60)`. Each `shop-N` is a
+run with `rules.repeats=true` on a small generated shop.
 """
 
 import json
@@ -12,10 +13,21 @@ from pathlib import Path
 import pytest
 from planted import lists, planted, table, write
 
+from recsys_spark import api
 from recsys_spark.models.neural.backend import keras
 
+STORED = Path(__file__).parents[1] / "stored"
 
-@pytest.mark.parametrize("stored", sorted((Path(__file__).parents[1] / "stored").iterdir()), ids=lambda path: path.name)
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("shop-*")), ids=lambda path: path.name)
+def test_a_stored_shop_gives_its_stored_lists(stored, spark, tmp_path):
+    output = shutil.copytree(stored, tmp_path / "out")
+    found = lists(api.load(spark, str(output), {"rules.repeats": True}).recommend(3, "ranker").toPandas())
+    before = lists(table(output, "model_recommendations").query("model == 'ranker'"))
+    assert sum(before[user] == items for user, items in found.items()) >= 0.97 * len(before) > 50
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
 def test_stored_models_give_their_stored_lists(stored, recsys, tmp_path):
     output = shutil.copytree(stored, tmp_path / "out")
     before = dict(list(table(output, "model_recommendations").groupby("model")))
