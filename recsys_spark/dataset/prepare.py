@@ -87,7 +87,7 @@ def _write(
 ) -> Manifest:  # fmt: skip
     (events, catalogue), scratch, timings = inputs, location / "_staged", dict[str, float]()
     with timed("read", timings):
-        listed, ends_mid_line = None, bool(catalogue and catalogue.ends_mid_line())
+        listed, ends_mid_line = None, bool(catalogue and catalogue.files and catalogue.files.ends_mid_line())
         if catalogue:
             cleaned = clean.catalogue(catalogue.read(spark, scratch / "catalogue-copies"))
             listed = stage.strictly(cleaned, catalogue, scratch / "items")

@@ -23,7 +23,7 @@ from recsys_spark.core.schema import (
     TITLE,
     USER_ID,
     YEAR,
-)  # fmt: skip
+)
 from recsys_spark.core.settings import Data, Settings
 from recsys_spark.ingest import times
 from recsys_spark.ingest.columns import CATALOGUE, EVENT_LOG, Kind, Reading

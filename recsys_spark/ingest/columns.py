@@ -19,7 +19,7 @@ from recsys_spark.core.schema import (
     TITLE,
     USER_ID,
     YEAR,
-)  # fmt: skip
+)
 from recsys_spark.ingest.times import looks_like_time
 
 SKIP = "_"

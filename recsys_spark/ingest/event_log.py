@@ -29,7 +29,7 @@ from recsys_spark.core.schema import (
     TIMESTAMP,
     TITLE,
     USER_ID,
-)  # fmt: skip
+)
 from recsys_spark.core.settings import Data, Settings
 from recsys_spark.core.terminal import log
 from recsys_spark.ingest import clean, ignored, stage, times
@@ -74,10 +74,11 @@ def staged(
     with source.as_input_errors():
         sample = [text for each in source.readings for text in each.values(TIMESTAMP)]
         pattern = data.time_format or (times.pattern_of(sample, lambda: raw, source.name) if sample else None)
-    suspicions, judge_ignored = ignored.check_all(raw, reading, data, source.name)
+    marked, suspicions, judge_ignored = ignored.check_all(raw, reading, data, source.name)
     weights = weights_of(settings.events)
     left_out = [kind for kind, weight in weights.items() if weight == 0]
-    typed, seen = clean.events(raw, feedback, data, pattern, source.has_semicolons, left_out), Observation()
+    semicolons = bool(source.files and source.files.has_semicolons())
+    typed, seen = clean.events(marked, feedback, data, pattern, semicolons, left_out), Observation()
     wanted = F.col(PROBLEM).isNull() & (F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else True)
     measures = _measures(wanted, PRICE in raw.columns) | suspicions
     typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
@@ -118,20 +119,7 @@ def staged(
     described = [_kind(name, n, kinds) for name, n in by_kind.items()] if kinds else []
     negative = 0 if packing.rated else found["negative"]
     keeps_kinds = bool(negative or found["unrated"] or any(each["code"] not in (GOAL, None) for each in described))
-    counts = {
-        "input_rows": tallies["events"] - tallies["guests"],
-        "rejected_rows": found["bad"],
-        "guest_rows": tallies["guests"],
-        "returns": max(negative, sum(each["events"] for each in described if each["code"] == RETURN)),
-        "unrated_rows": found["unrated"],
-        "unpriced_rows": found["rows"] - found["priced"] if PRICE in extras else 0,
-    }
-    decimal_ids = {}
-    for role in (USER_ID, ITEM_ID):
-        decimal_ids[role] = bool(tallies.get(f"decimal {role}"))
-        if decimal_ids[role] and (tallies[f"plain {role}"] or role in plain_ids):
-            log.info("%s is written both as 7 and as 7.0: each is read as 7", role)
-            table, decimal_ids[role] = table.withColumn(role, respelled(F.col(role))), False
+    table, decimal_ids = _with_one_spelling(table, tallies, plain_ids)
     for role in {RATING, COUNT} & set(raw.columns) - {clean.value_role(raw.columns, feedback)}:
         if not (role == COUNT and negative):  # with clicks, its sign still marks a return
             source.ignore(role)
@@ -142,13 +130,37 @@ def staged(
         table.where(F.col(ITEM_ID).isNotNull()).drop(USER_ID, PROBLEM, EVENTS, TALLY),
         replace(packing, kinds=kinds, keeps_kinds=keeps_kinds),
         _scale(found, feedback, data, source.name),
-        counts,
+        _counts(found, tallies, max(negative, sum(each["events"] for each in described if each["code"] == RETURN))),
         found["first"],
         found["last"],
         [(name, f"{role} ({pattern})" if pattern and role == TIMESTAMP else role) for name, role in source.described()],
         described,
         decimal_ids,
     )
+
+
+def _counts(found: Mapping, tallies: Mapping[str, int], returns: int) -> dict[str, int]:
+    return {
+        "input_rows": tallies["events"] - tallies["guests"],
+        "rejected_rows": found["bad"],
+        "guest_rows": tallies["guests"],
+        "returns": returns,
+        "unrated_rows": found["unrated"],
+        "unpriced_rows": found["rows"] - found.get("priced", found["rows"]),
+    }
+
+
+def _with_one_spelling(
+    table: DataFrame, tallies: Mapping[str, int], plain_ids: tuple[str, ...]
+) -> tuple[DataFrame, dict[str, bool]]:
+    """The staged rows, and whether each role's whole numbers are still written as 7.0."""
+    decimal_ids = {}
+    for role in (USER_ID, ITEM_ID):
+        decimal_ids[role] = bool(tallies.get(f"decimal {role}"))
+        if decimal_ids[role] and (tallies[f"plain {role}"] or role in plain_ids):
+            log.info("%s is written both as 7 and as 7.0: each is read as 7", role)
+            table, decimal_ids[role] = table.withColumn(role, respelled(F.col(role))), False
+    return table, decimal_ids
 
 
 def _kind(name: str, events: int, kinds: Kinds) -> dict:

@@ -21,6 +21,7 @@ YES, NO = "true yes y t like liked up thumbs_up".split(), "false no n f dislike 
 OUT_OF = r"(\d+\.?\d*) ?(?:/|out of) ?([1-9]\d*)(?: stars)?"  # as in 4/5
 _KINDS = "|".join(name.replace("_", "[ _-]?") + "s?" for name in (*DEFAULT_WEIGHTS, *RETURNS))
 _UNDONE = r"([a-z]{1,10}[ _-]?)?(cancel(l?ed)?|refund(ed)?|return(ed)?|disliked?)"
+_SAMPLED = "_sampled"
 _ID_NAME = r"(^|[\W_])[iI][dD]$|[a-z](Id|ID)$"
 _ROW_NUMBERS = r"(__index_level_\d+__|Unnamed: \d+|index|)$"
 _SEVERAL_IDS = r"\[.*,.*\]|[\w-]+([,;][\w-]+)+|\w*\d\w*(, \w*\d\w*)+|\d+([ |]\d+){2,}"
@@ -85,25 +86,35 @@ def _quoted(name: str) -> str:
 
 def check_all(
     raw: DataFrame, reading: Reading, data: Data, where: str
-) -> tuple[dict[str, Column], Callable[[Mapping], None]]:
-    """Aggregates to observe on `raw`, and a function that judges their values."""
-    found, measures = [each for each in suspicions(reading, data) if other(each.at) in raw.columns], dict[str, Column]()
+) -> tuple[DataFrame, dict[str, Column], Callable[[Mapping], None]]:
+    """`raw` with a column that the aggregates need; the aggregates to observe; and a function that judges them."""
+    names = reading.head.names
+    found = [each for each in suspicions(reading, data) if other(names[each.at]) in raw.columns]
+    measures: dict[str, Column] = {}
     for number, each in enumerate(found):
-        text = F.nullif(F.col(other(each.at)).cast("string"), F.lit(""))
-        matching = F.when(text.rlike(f"(?i)^(?:{each.pattern})$"), text)
-        aggregates = F.count(matching), F.count(text), F.min(text) != F.max(text), F.count(text) < F.count("*")
-        measures |= {f"suspicion_{number}_{at}": aggregate for at, aggregate in enumerate(aggregates)}
+        text = F.nullif(F.col(other(names[each.at])).cast("string"), F.lit(""))
+        sampled = F.when(F.col(_SAMPLED), text)
+        measures |= {
+            f"matching {number}": F.count_if(sampled.rlike(f"(?i)^(?:{each.pattern})$")),
+            f"filled {each.at}": F.count(sampled),
+            f"varies {each.at}": F.min(text) != F.max(text),
+            f"blanks {each.at}": F.count_if(F.col(_SAMPLED) & text.isNull()),
+        }
+    # Patterns are slow, so past a task's first rows they are tried on a sample.
+    row = F.monotonically_increasing_id().bitwiseAND((1 << 33) - 1)
+    marked = raw.withColumn(_SAMPLED, (row < 100_000) | (row % 61 == 0)) if found else raw
 
     def judge(observed: Mapping) -> None:
         for number, each in enumerate(found):
-            _judge(each, reading, data, where, *(observed.get(f"suspicion_{number}_{at}", 0) for at in range(4)))
+            of_column = (observed.get(f"{name} {each.at}", 0) for name in ("filled", "varies", "blanks"))
+            _judge(each, reading, data, where, observed.get(f"matching {number}", 0), *of_column)
 
-    return measures, judge
+    return marked, measures, judge
 
 
-def other(at: int) -> str:
+def other(name: str) -> str:
     """The name, in a DataFrame of events, of a column that has no role."""
-    return f"_other_{at}"
+    return f"_other_{name.encode().hex()}"
 
 
 def _judge(

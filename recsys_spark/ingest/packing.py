@@ -26,7 +26,7 @@ from recsys_spark.core.schema import (
     TIMESTAMP,
     TITLE,
     USER_ID,
-)  # fmt: skip
+)
 from recsys_spark.core.tasks import declared
 from recsys_spark.ingest.event_kinds import Kinds, key
 

@@ -13,6 +13,14 @@ import numpy as np
 from planted import lists, manifest, planted, table, write
 
 ROOT = Path(__file__).parents[2]
+ORDERS = """customer,sku,title,action,quantity,price,invoice,date,country
+1.0,a,Tea,purchase,1,2.5,A,13/01/2024,UK
+1.0,b,Mug,purchase,2,4,A,13/01/2024,UK
+1.0,a,Tea,purchase,1,2.5,B,13/02/2024,UK
+1.0,b,Mug,purchase,-2,4,C,14/02/2024,UK
+2.0,b,Mug,view,,4,,15/02/2024,DE
+,a,Tea,purchase,1,2.5,D,16/02/2024,UK
+"""
 
 
 def install_and_run(folder, python, *requirements):
@@ -24,6 +32,10 @@ def install_and_run(folder, python, *requirements):
     environment = os.environ | {"PYSPARK_PYTHON": str(folder / "env/bin/python")}
     subprocess.run([folder / "env/bin/recsys", "run", *job], check=True, cwd=folder, env=environment)
     subprocess.run([folder / "env/bin/recsys", "recommend", "--user", "1", "--output", "out"], check=True, cwd=folder)
+    (folder / "orders.csv").write_text(ORDERS)
+    shop = "--ratings", "orders.csv", "--output", "shop", "--models", "repeat", "--set", "rules.repeats=true", "-n", "1"
+    subprocess.run([folder / "env/bin/recsys", "run", *shop], check=True, cwd=folder, env=environment)
+    assert table(folder / "shop").set_index("user_id")["title"].to_dict() == {"1.0": "Tea", "2.0": "Mug"}
     by_model = table(folder / "out", "model_recommendations")
     return manifest(folder / "out"), lists(by_model[by_model["model"] == "ease"])
 
