@@ -63,5 +63,5 @@ def settings(args: Namespace, values: dict[str, Any]) -> None:
             section = name.rpartition(".")[0]
             print(f"\n## {section or 'General'}\n\n| Setting | Default | Meaning |\n|---|---|---|")
         default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-        shown = "" if default in (None, "") else f"`{str(default).lower()}`"
+        shown = "" if default in (None, "") else f"`{str(default).lower() if isinstance(default, bool) else default}`"
         print(f"| `{name}` | {shown} | {field.description} |")
