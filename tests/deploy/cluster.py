@@ -137,5 +137,5 @@ def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(clust
         )
         pd.testing.assert_frame_equal(
             *(each.sort_values(list(local.columns[:3]), ignore_index=True) for each in (local, remote)),
-            check_exact=True,
+            rtol=1e-5,  # executors compile the kernels afresh, which may change a score's last bit
         )
