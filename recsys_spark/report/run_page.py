@@ -135,7 +135,7 @@ def _ranking(run: Manifest, trained: Manifest) -> Section:
     if groups:
         tables.append(
             Table(
-                ["Model", *(f"{name} events" for name in groups)],
+                ["Model", *(f"{name} items" for name in groups)],
                 by_activity,
                 "NDCG@10 by how active the user is",
                 marks,

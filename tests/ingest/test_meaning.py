@@ -13,6 +13,7 @@ import pytest
 from recsys_spark import config
 from recsys_spark.core.errors import InputError
 from recsys_spark.dataset import describe, prepare
+from recsys_spark.dataset.rule_tables import RuleTables
 from recsys_spark.ingest.inputs import find_inputs
 from recsys_spark.storage.output import Output
 
@@ -218,3 +219,12 @@ def test_a_named_count_wins_over_a_guessed_rating_and_clicks_keep_their_returns(
     for feedback in (None, "clicks"):
         found = read("r.csv", content, columns="count:units", feedback=feedback)
         assert (found.scale.rated, found.counts["returns"]) == (False, 1)
+
+
+def test_a_condition_sees_the_catalogues_own_names_and_blames_the_value_that_is_no_number(prepared, spark):
+    items = '{"sku": "a", "name": "Mug", "price": "9.99"}\n{"sku": "b", "name": "Tea", "price": "n/a"}\n'
+    tables = RuleTables(spark, prepared("user,item\n1,a\n1,b\n", items), None, None)
+    assert tables.meeting("sku = 'b' AND name = title", "rules.where").tolist() == [1]
+    with pytest.raises(InputError, match='price holds "n/a"'):
+        tables.meeting("price < 20", "rules.where")
+    assert tables.meeting("try_cast(price AS double) < 20", "rules.where").tolist() == [0]
