@@ -73,7 +73,7 @@ def _announced(dataset: Dataset) -> Dataset:
 
 
 def _plain_ids(output: Output) -> tuple[str, ...]:
-    """The roles whose IDs were not published as 7.0, so that tonight's 7.0 is the same user or item as that run's 7."""
+    """The roles whose IDs were not published as 7.0. For these, the input's 7.0 is the published run's 7."""
     published = output.current_if_readable()
     if not published:
         return ()

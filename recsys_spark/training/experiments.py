@@ -60,7 +60,7 @@ class Experiment:
 
 
 def listing_of(spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset) -> Listing:
-    """Exclusions are left out: they say what a user may not be shown tonight, and nothing about the past."""
+    """Exclusions are left out: they say what a user may not be shown now, and nothing about the past."""
     from recsys_spark.dataset.rule_tables import RuleTables
 
     rules = settings.rules.model_copy(update={"min_item_ratings": 0, "exclude_file": None})
