@@ -48,7 +48,7 @@ def test_a_wheel_runs_on_the_newest_stack_and_a_git_url_with_petastorm_on_the_ol
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT], check=True)
     python, with_petastorm = (
         os.environ.get("RECSYS_NEWEST_PYTHON", sys.executable),
-        f"recsys-spark[petastorm] @ git+{ROOT.as_uri()}",
+        f"recsys-spark[petastorm] @ git+file://localhost{ROOT}",  # older pips want a host
     )
     with ThreadPoolExecutor(2) as pool:
         wheel = pool.submit(install_and_run, tmp_path / "wheel", python, next(tmp_path.glob("*.whl")))
