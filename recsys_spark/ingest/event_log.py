@@ -79,7 +79,9 @@ def staged(
     left_out = [kind for kind, weight in weights.items() if weight == 0]
     semicolons = bool(source.files and source.files.has_semicolons())
     typed, seen = clean.events(marked, feedback, data, pattern, semicolons, left_out), Observation()
-    wanted = F.col(PROBLEM).isNull() & (F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else True)
+    wanted = F.col(PROBLEM).isNull() & (
+        F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else F.lit(True)
+    )
     measures = _measures(wanted, PRICE in raw.columns) | suspicions
     typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
     # As one string: Spark takes time quadratic in a batch's size to hand Arrow a column of null arrays.
