@@ -81,7 +81,7 @@ def joined(*parts: Barred) -> Barred:
 
 def among(pairs: Interactions, others: Barred) -> np.ndarray:
     """Whether each pair is one of the others."""
-    return ~np.isnan(Interactions.of(*others).values_of(pairs.row_indices(), pairs.items))
+    return Interactions.of(*others).find(pairs.row_indices(), pairs.items) >= 0
 
 
 def goal_visits(events: Interactions, visit: float) -> Interactions:

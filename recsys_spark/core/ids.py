@@ -60,19 +60,19 @@ def converted(ids: Ids, kind: pa.DataType) -> pa.Array:
 def positions(ids: Ids, among: pa.ChunkedArray) -> np.ndarray:
     """The position of each ID in `among`, or -1."""
     sides = converted(ids, among.type), among.combine_chunks()
-    if _is_text(among.type):
+    if is_text(among.type):
         sides = without_decimal(sides[0]), without_decimal(sides[1])
     return pc.index_in(*sides, skip_nulls=True).fill_null(-1).to_numpy()
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def is_in(table: pa.Schema, column: str, ids: Ids) -> pc.Expression:
     """A filter for the rows of a table whose `column` holds one of these IDs."""
     wanted = converted(ids, table.field(column).type).drop_null()
-    if _is_text(wanted.type):
+    if is_text(wanted.type):
         wanted = pa.concat_arrays([without_decimal(wanted), pc.replace_substring_regex(wanted, PLAIN, r"\1.0")])
     return pc.field(column).isin(wanted)
 

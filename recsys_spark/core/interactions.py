@@ -127,12 +127,16 @@ class Interactions:
         starts[self.indptr] = True
         return starts[:-1]
 
-    def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """The value of each pair; NaN where the user has no event for that item."""
+    def find(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The position of each pair among the entries; -1 where the user has no event for that item."""
         keys = np.append(pair_keys(self.row_indices(), self.items), np.iinfo(np.int64).max)
         wanted = pair_keys(users, items)
         at = np.searchsorted(keys, wanted)
-        return np.where(keys[at] == wanted, np.append(self.values, np.float32(0))[at], np.float32(np.nan))
+        return np.where(keys[at] == wanted, at, -1)
+
+    def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The value of each pair; NaN where the user has no event for that item."""
+        return np.append(self.values, np.float32(np.nan))[self.find(users, items)]
 
     def matrix(self, weights: np.ndarray, n_items: int) -> sparse.csr_matrix:
         return sparse.csr_matrix((weights, self.items, self.indptr), shape=(len(self), n_items))

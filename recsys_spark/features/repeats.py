@@ -19,18 +19,8 @@ class OwnItems:
     now: float
     visit: float  # seconds
 
-    @cached_property
-    def _keys(self) -> np.ndarray:
-        return pair_keys(self.users.row_indices(), self.users.items)
-
-    def find(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Each given pair's position, or -1."""
-        wanted = pair_keys(rows, items)
-        at = np.searchsorted(self._keys, wanted)
-        return np.where(np.append(self._keys, -1)[at] == wanted, at, -1)
-
     def _total(self, pair: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.bincount(pair + 1, values, len(self._keys) + 1)[1:]
+        return np.bincount(pair + 1, values, len(self.users.items) + 1)[1:]
 
     @cached_property
     def _purchases(self) -> Interactions:
@@ -38,7 +28,7 @@ class OwnItems:
 
     @cached_property
     def _pair(self) -> np.ndarray:
-        return self.find(self._purchases.row_indices(), self._purchases.items)
+        return self.users.find(self._purchases.row_indices(), self._purchases.items)
 
     @cached_property
     def _visits(self) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +43,7 @@ class OwnItems:
 
     def _at_purchase(self, values: np.ndarray, last: bool) -> np.ndarray:
         """A value of each pair's first or last purchase; NaN if it has none."""
-        chosen, out = np.roll(self._purchases.pair_starts(), -last), np.full(len(self._keys) + 1, np.nan)
+        chosen, out = np.roll(self._purchases.pair_starts(), -last), np.full(len(self.users.items) + 1, np.nan)
         out[self._pair[chosen]] = values[chosen]
         return out[:-1]
 
@@ -82,12 +72,12 @@ class OwnItems:
         """The decayed weight of the pair's events of other kinds than the goal, such as views."""
         others = self.users.events.where(event_math.kinds_of(self.users.events) > event_math.GOAL)
         return self._total(
-            self.find(others.row_indices(), others.items), others.values * np.exp2(-self._days_ago(others) / days)
+            self.users.find(others.row_indices(), others.items), others.values * np.exp2(-self._days_ago(others) / days)
         )
 
     def features(self, rows: np.ndarray, items: np.ndarray, purchases: bool, other_kinds: bool) -> Features:
         """Of the pairs (`rows[k]`, `items[k]`), which need not be the user's own."""
-        at, (visits, later), own = self.find(rows, items), self._visits, dict[str, np.ndarray]()
+        at, (visits, later), own = self.users.find(rows, items), self._visits, dict[str, np.ndarray]()
         by_user = self.users.row_indices()
         if purchases:
             own |= {"is own": self.count > 0, "purchases": self.count, "own quantity": self.users.values}

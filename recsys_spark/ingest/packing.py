@@ -105,7 +105,7 @@ class Packing:
                 yield {ITEM_ID: items.dictionary}
             tallies |= {"events": len(good), "guests": good[USER_ID].null_count}
             for role, found in ((USER_ID, users.dictionary), (ITEM_ID, items.dictionary)):
-                if pa.types.is_string(found.type) or pa.types.is_large_string(found.type):
+                if ids.is_text(found.type):
                     for spelling, form in (("plain", ids.PLAIN), ("decimal", ids.DECIMAL)):
                         tallies[f"{spelling} {role}"] = pc.sum(pc.match_substring_regex(found, form)).as_py() or 0
         yield {TALLY: pa.array(list(tallies), pa.string()), COUNT: pa.array(list(tallies.values()), pa.int64())}

@@ -60,4 +60,4 @@ class Repeats(Scorer, kind="repeats"):
         return topn.above_zero((items, values))
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return np.append(self._scores(batch), np.float32(0))[self.own(batch).find(rows, items)]
+        return np.append(self._scores(batch), np.float32(0))[batch.users.find(rows, items)]
