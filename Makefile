@@ -19,7 +19,7 @@ demo: install ## run the main job on generated data, and print sample lists
 	for user in 1 2; do echo; echo "User $$user:"; $(BIN)/recsys recommend --user $$user -n 5 --output demo/out || exit; done
 
 test: install ## run the tests; with RECSYS_DATA set, those on real ratings too
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
 lint: install ## ruff on all code, mypy and the order of imports on the source
 	$(BIN)/ruff check .
@@ -36,15 +36,16 @@ dist: install ## build the wheel, and the executors' archive for --archives
 	scripts/dist.sh
 
 cluster-test: dist ## run the jobs on a standalone master and two workers
-	$(BIN)/pytest tests/deploy/cluster.py
+	$(BIN)/pytest -o faulthandler_timeout=1400 tests/deploy/cluster.py
 
 package-test: install ## run the main job from a wheel and from git, in clean environments
-	$(BIN)/pytest tests/deploy/package.py
+	$(BIN)/pytest -o faulthandler_timeout=1400 tests/deploy/package.py
 
 bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the real sets
 	$(BIN)/pip install --quiet --editable '.[bench,petastorm]'
 	$(if $(DATA),$(BIN)/python benchmarks/quality.py $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/quality_shop.py $(DATA))
+	$(if $(DATA),$(BIN)/python benchmarks/quality_tables.py $(DATA))
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
 	$(BIN)/python benchmarks/growth.py
 

@@ -43,7 +43,7 @@ setup(
             "tensorflow<2.22",
             "keras<3.16",  # 3.16 cannot save a model under NumPy 1
         ],
-        "dev": ["pytest>=8", "chispa>=0.12", "duckdb>=1", "ruff", "mypy", "import-linter>=2"],
+        "dev": ["pytest>=8", "pytest-xdist>=3", "chispa>=0.12", "duckdb>=1", "ruff", "mypy", "import-linter>=2"],
         "bench": ["implicit>=0.7", "scikit-surprise>=1.1.4", "myfm>=0.3"],
     },
     entry_points={"console_scripts": ["recsys = recsys_spark.cli.main:main"]},

@@ -64,14 +64,22 @@ def ndcg(lists, relevant):
     )
 
 
+def published(out, name="recommendations"):
+    return pd.read_parquet(out / json.loads((out / "current.json").read_text())["tables"][name])
+
+
+def as_lists(table, key="user_id", listed="item_id"):
+    return table.sort_values("rank").groupby(key)[listed].agg(list).to_dict()
+
+
 def product(train, *options):
     with tempfile.TemporaryDirectory() as scratch:
         file, out = Path(scratch, "ratings.csv"), Path(scratch, "out")
         train.to_csv(file, index=False)
         command = [sys.executable, "-m", "recsys_spark", "run", "--ratings", file, "--output", out]
         subprocess.run([*command, *options], check=True, stdout=sys.stderr)
-        table = pd.read_parquet(out / json.loads((out / "current.json").read_text())["tables"]["recommendations"])
-    return table.sort_values("rank").groupby("user_id")["item_id"].agg(list).to_dict(), table["source"].mode()[0]
+        table = published(out)
+    return as_lists(table), table["source"].mode()[0]
 
 
 def sequential_rules(users, items, times, who, window, decay, damping):

@@ -63,13 +63,18 @@ def baselines(train, judged, repeats):
         yield "implicit ALS", best(model.user_factors[who] @ model.item_factors.T)
 
 
-def main(data, periods_back=0):
+def periods(data, periods_back):
+    """The export up to the cut, and its 28 days after that."""
     ids = dict.fromkeys(("CustomerID", "StockCode", "InvoiceNo"), str)
     export = pd.read_csv(Path(data, "online-retail/orders.csv.gz"), dtype=ids, parse_dates=["InvoiceDate"])
     times = export["InvoiceDate"]
     end = times.max() - int(periods_back) * PERIOD
-    given = export[times <= end - PERIOD]
-    train, test = purchases(given), purchases(export[(times > end - PERIOD) & (times <= end)])
+    return export[times <= end - PERIOD], export[(times > end - PERIOD) & (times <= end)]
+
+
+def main(data, periods_back=0):
+    given, later = periods(data, periods_back)
+    train, test = purchases(given), purchases(later)
     test = test[test["user"].isin(train["user"])]
     new = test[
         ~pd.MultiIndex.from_frame(test[["user", "item"]]).isin(pd.MultiIndex.from_frame(train[["user", "item"]]))

@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Container, Iterator, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,15 @@ from recsys_spark.core.settings_group import as_list, validated
 from recsys_spark.models import registry
 from recsys_spark.models.registry import ModelTypes
 
-TABLES = "data.columns", "data.item_columns", "events.weights"  # lists of `key:value`, which a TOML table also gives
+# Lists of `key:value`, which a TOML table also gives.
+TABLES = (
+    "data.columns",
+    "data.item_columns",
+    "data.user_columns",
+    "events.weights",
+    "experiment.arms",
+    "experiment.shares",
+)
 LISTS = "models", "plugins", "rules.allow", "rules.block", "events.weights"  # when given twice, the values are joined
 
 
@@ -110,12 +119,19 @@ def build(values: Mapping[str, Any], models: ModelTypes = registry.MODELS) -> Se
         if name in nested
     }
     settings: Settings = validated(Settings, nested | {"given": given})
-    for name in filter(None, (*settings.models, settings.champion)):
+    for name in filter(None, (*settings.models, settings.champion, *settings.experiment.models)):
         registry.find(name, models)
     if settings.champion and settings.models and settings.champion not in settings.models:
         raise InputError(f'the champion "{settings.champion}" is not among the models {",".join(settings.models)}')
     if settings.rules.new_item_slots > settings.top_n:
         raise InputError(f"rules.new_item_slots is {settings.rules.new_item_slots}, more than top_n")
+    promotions = settings.rules.promotions
+    for day in {each.start or date.min for each in promotions}:
+        slots = settings.rules.new_item_slots + sum(each.slots for each in promotions if each.runs_on(day))
+        if slots > settings.top_n:
+            raise InputError(f"rules.promotions and rules.new_item_slots reserve {slots} slots, more than top_n")
+    if settings.rules.diversity_by and not settings.rules.diversity:
+        raise InputError("rules.diversity_by needs a rules.diversity above 0")
     if settings.data.scale and settings.data.scale[0] >= settings.data.scale[1]:
         raise InputError("data.scale is the lowest rating and then the highest, such as 1,5")
     return settings

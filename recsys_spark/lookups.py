@@ -8,10 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from recsys_spark.batch.standalone_rules import resolved_rules
 from recsys_spark.core import schema
@@ -20,20 +22,28 @@ from recsys_spark.core.events import RETURN, UNRATED, kinds_of
 from recsys_spark.core.ids import as_text, is_in, positions
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.schema import EXCLUDED, ITEM_ID, USER_ID
-from recsys_spark.core.settings import Rules, Score, Settings
+from recsys_spark.core.settings import LIST_FILE, Experiment, Rules, Score, Settings
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.ingest.files import find
-from recsys_spark.scoring import rules
+from recsys_spark.kernels.sparse_products import csr
+from recsys_spark.publishing import stored_rules
+from recsys_spark.scoring import rules, serialization
 from recsys_spark.scoring.engine import ScoringEngine, learned_column
-from recsys_spark.scoring.lists import NON_PERSONAL, Lists
-from recsys_spark.scoring.scorer import Batch
+from recsys_spark.scoring.given_lists import GivenLists
+from recsys_spark.scoring.lists import GROUP_TRENDING, NON_PERSONAL, Lists
+from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.similar import Neighbours
+from recsys_spark.scoring.sparse_weights import SparseWeights
 from recsys_spark.scoring.towers import Towers
+from recsys_spark.scoring.weighting import Weighting
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.location import locate
 from recsys_spark.storage.output import Output
 from recsys_spark.training import saved
 from recsys_spark.training.saved import SavedModels
+
+FILE_RULES = "allow_file", "block_file", "exclude_file", "unavailable_file"
+TOGETHER = "bought_together"
 
 
 @dataclass(frozen=True)
@@ -53,11 +63,13 @@ class Lookups:
         self.champion: str = settings.champion or (self.run or self.models).manifest["champion"]
         in_force = self.run.manifest["settings"] if self.run else {}
         self.published_rules = Rules(**in_force.get("rules", {}))
+        given = {name: getattr(settings.rules, name) for name in sorted(settings.rules.model_fields_set)}
         self.changed_rules = {
             name: value
-            for name, value in settings.rules.model_dump(exclude_unset=True).items()
-            if value != getattr(self.published_rules, name) or (name.endswith("_file") and self._edited(value))
+            for name, value in given.items()
+            if value != getattr(self.published_rules, name) or (name in FILE_RULES and self._edited(value))
         }
+        self.experiment = Experiment(**in_force.get("experiment", {}))
         score = in_force.get("score", {}) | settings.score.model_dump(exclude_unset=True)
         self.similar_candidates = Score(**score).similar_candidates
 
@@ -79,23 +91,28 @@ class Lookups:
         given = Rules(catalogue_only=not self.run).model_copy(update=self.changed_rules)
         with resolved_rules(given, self.dataset, self.output, self.encoding) as found:
             found = replace(found, exclusions=found.exclusions and pa.Table.from_pandas(found.exclusions.toPandas()))
-        if self.run:
-            found.allowed[(self.run.location / "barred_items").read_table()[schema.ITEM_IDX].to_numpy()] = False
-            repeats = "repeats" not in self.changed_rules and self.published_rules.repeats
-            if isinstance(repeats, str):
-                found.repeatable[(self.run.location / "repeatable_items").read_table()[schema.ITEM_IDX].to_numpy()] = (
-                    True
-                )
-            elif repeats:
-                found.repeatable[:] = True
-        return found
+        if not self.run:
+            return found
+        stored, changed = stored_rules.read(self.run, len(found.allowed)), self.changed_rules
+        return replace(
+            found,
+            allowed=found.allowed & stored.allowed,
+            repeatable=(found if "repeats" in changed else stored).repeatable,
+            stock_outs=(found if "unavailable_file" in changed else stored).stock_outs,
+            promoted=(found if "promotions" in changed else stored).promoted,
+        )
 
     @cached_property
     def engine(self) -> ScoringEngine:
-        scorers, found = self.models.for_dataset(self.dataset, self.items), self._resolved
+        scorers, others = (
+            self.models.for_dataset(self.dataset, self.items),
+            dict[str, Scorer]({LIST_FILE: GivenLists()}),
+        )
+        if self.run and (self.run.location / GROUP_TRENDING).exists():
+            others |= serialization.load(self.run.location / GROUP_TRENDING)
         in_force = self.published_rules.model_copy(update=self.changed_rules)
         return ScoringEngine.of(
-            scorers, self.dataset, self.items, in_force, found.allowed, found.repeatable, self.models.fallback
+            scorers, self.dataset, self.items, in_force, self._resolved, self.models.fallback, others
         )
 
     def note_on_rules(self, obeyed: Container[str]) -> str | None:
@@ -119,10 +136,13 @@ class Lookups:
 
     def _user_row(self, user: str) -> pa.Table:
         table = (self.dataset.location / "users").rows_with(USER_ID, [user])
+        if not len(table) and self.dataset.counts["newcomers"]:
+            newcomer = (self.dataset.location / "newcomers").rows_with(USER_ID, [user])
+            table = pa.Table.from_pylist(newcomer.to_pylist(), table.schema)
         erased = any(map(erased_users.erased(self.output).holds, as_text(table[USER_ID]).to_pylist()))
         return table.slice(0, 0) if erased else table
 
-    def _answer(self, lists: Lists, note: str | None = None) -> Answer:
+    def _answer(self, lists: Lists, note: str | None = None, sources: list[str] | None = None) -> Answer:
         rows = []
         for position in np.flatnonzero(lists.items[0] >= 0):
             reason = self._described(lists.because[0, position]) if lists.because[0, position] >= 0 else {}
@@ -131,18 +151,25 @@ class Lookups:
                 | self._described(lists.items[0, position])
                 | {
                     schema.SCORE: float(lists.scores[0, position]),
-                    schema.SOURCE: self.engine.builder.sources[lists.sources[0, position]],
+                    schema.SOURCE: (sources or self.engine.builder.sources)[lists.sources[0, position]],
                 }
                 | {schema.BECAUSE: reason.get(ITEM_ID), "because_title": reason.get(schema.TITLE)}
+                | {schema.REBUY: bool(lists.rebuys[0, position] > 0)}
             )
         return Answer(rows, note)
 
-    def _listed(self, batch: Batch, n: int) -> Answer:
-        model = self.model or self.models.require(self.champion)
+    def _listed(self, batch: Batch, n: int, served_by: str | None = None) -> Answer:
+        model = self.model or served_by or self.models.require(self.champion)
         answer = self._answer(self.engine.builder.lists(model, batch, n, explain=True))
         if self.model and model not in (row[schema.SOURCE] for row in answer.rows):
             return replace(answer, note=f"{model} has no list for this user, so this is from its fallback")
         return answer
+
+    def _of_user(self, table: str, user: str, column: str) -> list:
+        """The values of a column in one of the published run's tables, if it has that table."""
+        if not self.run or not (self.run.location / table).exists():
+            return []
+        return (self.run.location / table).rows_with(USER_ID, [user])[column].to_pylist()
 
     def for_user(self, user: str, n: int) -> Answer:
         row = self._user_row(user)
@@ -153,17 +180,34 @@ class Lookups:
         for key in self.engine.widths:
             found = (self.models.location / "users" / key).rows_with(USER_ID, [user])["vector"]
             row = row.append_column(learned_column(key), found if len(found) else pa.nulls(1, found.type))
-        tables = [given.filter(is_in(given.schema, USER_ID, [user]))] if (given := self._resolved.exclusions) else []
-        if self.run and (self.run.location / "exclusions").exists():
-            tables.append((self.run.location / "exclusions").rows_with(USER_ID, [user]))
-        excluded = [item for table in tables for items in table[EXCLUDED].to_pylist() for item in items]
-        row = row.append_column(EXCLUDED, pa.array([excluded], pa.list_(pa.int32())))
-        return self._listed(self.engine.batch(row), n)
+        lists = {column: self._of_user(table, user, column) for table, column in stored_rules.OF_USERS.items()}
+        if given := self._resolved.exclusions:
+            lists[EXCLUDED] += given.filter(is_in(given.schema, USER_ID, [user]))[EXCLUDED].to_pylist()
+        for column, parts in lists.items():
+            row = row.append_column(column, pa.array([list(chain(*parts))], pa.list_(pa.int32())))
+        arm = None if self.model else next(iter(self._of_user("arms", user, schema.ARM)), None)
+        if arm is None:
+            return self._listed(self.engine.batch(row), n)
+        served_by, note = self.experiment.served_by(self.champion)[arm], f'user "{user}" is in the arm {arm}'
+        if served_by is None:
+            return Answer([], f"{note}, which gets no list; --model shows one")
+        return replace(self._listed(self.engine.batch(row), n, served_by), note=note)
 
     def for_liked(self, ids: list[str], n: int) -> Answer:
+        """Without ratings or a named model, the items are a basket, and what is bought with them comes first."""
         items, scale = np.unique(self._indices(ids)), self.dataset.scale
         user = Interactions.of(np.array([0, len(items)]), items, scale.high if scale.rated else 1.0, self.items.now)
-        return self._listed(self.engine.cold_user(user), n)
+        batch = self.engine.cold_users(user)
+        if self.model or scale.rated or not self.run or not (self.run.location / TOGETHER).exists():
+            return self._listed(batch, n)
+        found = (self.run.location / TOGETHER).rows_with(ITEM_ID, ids)
+        pairs = tuple(positions(found[name], self.dataset.catalogue[ITEM_ID]) for name in (ITEM_ID, schema.OTHER))
+        weights = csr(sparse.csr_matrix((found[schema.SCORE].to_numpy(), pairs), (len(self.items),) * 2))
+        builder, champion = self.engine.builder, self.models.require(self.champion)
+        scorers = {champion: builder.scorers[champion]} | builder.scorers
+        builder = replace(builder, scorers=scorers, others={TOGETHER: SparseWeights(weights, Weighting(scale))})
+        batch = batch.barring((user.indptr, user.items))
+        return self._answer(builder.lists(TOGETHER, batch, n, explain=True), sources=builder.sources)
 
     def for_profile(self, tastes: dict[str, float], n: int) -> Answer:
         content, scale = self.items.content, self.dataset.scale
@@ -176,7 +220,7 @@ class Lookups:
             if scale.rated and not scale.low <= rating <= scale.high:
                 raise InputError(f"{name}={rating:g} is outside the ratings' scale of {scale.low:g} to {scale.high:g}")
         tastes = {genres[name.casefold()]: rating for name, rating in tastes.items()}
-        batch, scorers = self.engine.cold_user(), self.engine.builder.scorers
+        batch, scorers = self.engine.cold_users(), self.engine.builder.scorers
         for name, scorer in scorers.items():
             if isinstance(scorer, Towers) and self.model in (None, name):
                 return self._answer(self.engine.builder.lists(name, scorer.with_profile(batch, tastes), n))
@@ -184,7 +228,7 @@ class Lookups:
             raise InputError(f"{self.model} cannot answer --profile; a content model and the non-personal lists can")
         liked = tuple(name for name, rating in tastes.items() if scale.liked(rating))
         flags = content.genre_flags(liked or tuple(tastes)).any(axis=1)
-        batch = replace(batch, allowed=batch.allowed & (flags if liked else ~flags))
+        batch = batch.only(flags if liked else ~flags)
         where = f"within {', '.join(liked)}" if liked else f"outside {', '.join(tastes)}"
         model, why = (self.model, "") if self.model else (self.models.fallback, "no content model was trained, so ")
         return self._answer(self.engine.builder.lists(model, batch, n), f"{why}this is {model} {where}")

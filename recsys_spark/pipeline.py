@@ -51,10 +51,10 @@ def _score_and_publish(
 ) -> Folder:
     """Return the finished run. Its manifest's `verdict` is `passed` (and it is published), `refused` or `partial`."""
     with output.scratch() as scratch, output.attempt("runs") as folder:
-        scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output))
+        scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output), output.current())
         draft = DraftRun(scoring, output, folder, started)
         draft.write_tables()
-        draft.check_tables(inputs[0].modified())
+        draft.check_tables(inputs.events.modified())
         with output.locked():
             published = pointer.last_published(output)
             draft.decide(published)

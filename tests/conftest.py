@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +10,9 @@ from planted import planted, write
 from recsys_spark.cli import main as cli
 from recsys_spark.core import session
 
+# Small inputs never repay the JVM's optimising compiler, which would take half of the suite's processor time.
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m")
+
 NCF = "--set=ncf.epochs=12", "--set=ncf.patience=12", "--set=ncf.batch_size=32"  # enough to learn the planted tastes
 
 
@@ -16,6 +20,7 @@ NCF = "--set=ncf.epochs=12", "--set=ncf.patience=12", "--set=ncf.batch_size=32" 
 def spark():
     spark = session.start()
     spark.conf.set("spark.sql.shuffle.partitions", "2")
+    spark.conf.set("spark.sql.codegen.wholeStage", "false")  # it compiles each plan; the tests in new processes keep it
     yield spark
     spark.stop()
 

@@ -38,7 +38,7 @@ def test_the_examples_run(page, recsys, spark, shop, output, tmp_path, monkeypat
         if "airflow" in code:
             continue
         if language == "python":  # the JVM's working folder is not this one
-            exec(re.sub(r'"(data|out)/', rf'"{tmp_path}/\1/', code), {"spark": spark})
+            exec(re.sub(r'"(data|out|shop-out)/', rf'"{tmp_path}/\1/', code), {"spark": spark})
         elif language == "sql":
             with duckdb.connect("warehouse.db") as connection:
                 first = connection.execute(code).fetchall()
@@ -48,12 +48,21 @@ def test_the_examples_run(page, recsys, spark, shop, output, tmp_path, monkeypat
             assert (len(first), len(again)) == (10, 12)
         elif language == "toml":
             config.build(tomllib.loads(code))
+            if code.startswith("# recsys.toml"):
+                Path("recsys.toml").write_text(code)
         else:
             for program, *args in (shlex.split(line, comments=True) for line in code.splitlines()):
                 if program == "make":  # CI runs these
                     assert f"\n{args[0]}:" in (ROOT / "Makefile").read_text()
                 elif program != ".":
                     assert program == "recsys" and recsys(*args).out
+    if page.name == "shop.md":
+        with duckdb.connect("shop.db") as warehouse:
+            gifts = "SELECT user_id FROM recommendations GROUP BY 1 HAVING count_if(genres = 'Gifts') = 0"
+            assert not warehouse.execute(gifts).fetchall()
+            for name in ("buy_again", "bought_together", "trending_items"):
+                assert len(warehouse.table(name)) > 50
+        assert len(table(tmp_path / "shop-out", "arm_results")) == 6
 
 
 @pytest.mark.parametrize("scheduler", ["cron", "airflow"])
@@ -71,7 +80,9 @@ def test_a_schedulers_command_runs_from_another_folder_with_a_bare_path(schedule
     templates = jinja2.Environment()
     templates.filters["ts"] = datetime.isoformat
     command = templates.from_string(task["bash_command"]).render(data_interval_end=datetime(2021, 6, 1, tzinfo=UTC))
-    kept = {name: os.environ[name] for name in ("JAVA_HOME", "SPARK_LOCAL_IP") if name in os.environ}
+    kept = {
+        name: os.environ[name] for name in ("JAVA_HOME", "SPARK_LOCAL_IP", "SPARK_SUBMIT_OPTS") if name in os.environ
+    }
     options = {"cwd": task.get("cwd", tmp_path), "env": kept | {"PATH": os.defpath}}
     subprocess.run(["bash", "-c", f"{command} --models popularity"], check=True, **options)
     assert len(table(tmp_path / "recs")) == 2400

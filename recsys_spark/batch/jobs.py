@@ -4,13 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.core import schema
 from recsys_spark.core.ids import converted_column
 from recsys_spark.core.interactions import as_lists, offsets, ragged
-from recsys_spark.core.schema import BECAUSE, ITEM_ID, ITEM_IDX, MODEL, PREDICTION, RANK, SCORE, SOURCE, USER_ID
+from recsys_spark.core.schema import (
+    ARM,
+    BECAUSE,
+    ITEM_ID,
+    ITEM_IDX,
+    MODEL,
+    PREDICTION,
+    RANK,
+    SCORE,
+    SERVED_BY,
+    SOURCE,
+    USER_ID,
+)
+from recsys_spark.core.settings import LIST_FILE
 from recsys_spark.core.tasks import declared, mapped
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring.engine import ScoringEngine, learned_column
@@ -28,45 +41,66 @@ def with_learned(users: DataFrame, models: SavedModels, engine: ScoringEngine) -
     return users
 
 
-def top_lists(users: DataFrame, engine: ScoringEngine, names: list[str], explained: str, n: int) -> DataFrame:
-    """A row for each user and model, with its list as arrays. `flattened` expands it to one row per item."""
+def top_lists(users: DataFrame, engine: ScoringEngine, names: list[str], n: int) -> DataFrame:
+    """A row for each user and model, with its list as arrays. `flattened` expands it to one row per item.
+
+    `users` has `arm`, and `served_by`: the model whose list is `published` for that user, and explained.
+    """
 
     def work(engine: ScoringEngine, rows: pa.RecordBatch) -> Iterator[dict]:
-        batch = engine.batch(rows)
-        for name in names:
-            lists = engine.builder.lists(name, batch, n, explain=name == explained)
-            filled, columns = lists.items >= 0, (lists.items, lists.scores, lists.sources, lists.because)
-            arrays = as_lists(offsets(filled.sum(axis=1)), *(column[filled] for column in columns))
-            yield {USER_ID: rows[USER_ID], MODEL: pa.repeat(name, len(rows))} | dict(zip("abcd", arrays, strict=True))
+        everyone, served_by = engine.batch(rows), rows[SERVED_BY].to_numpy(zero_copy_only=False)
+        for name in (*names, LIST_FILE):
+            served = served_by == name
+            some = np.flatnonzero(served | (name != LIST_FILE))
+            if len(some):
+                lists = engine.builder.lists(name, everyone.take(some), n, explain=served.any())
+                filled = lists.items >= 0
+                columns = lists.items, lists.scores, lists.sources, lists.because, lists.rebuys
+                arrays = as_lists(offsets(lists.lengths), *(column[filled] for column in columns))
+                keys = rows[USER_ID].take(some), rows[ARM].take(some), pa.repeat(name, len(some)), served[some]
+                yield {str(at): column for at, column in enumerate([*keys, *arrays])}
 
-    lists = "items array<int>, scores array<float>, sources array<smallint>, reasons array<int>"
+    keys = f"{declared(users, USER_ID)}, {ARM} string, {MODEL} string, published boolean"
+    lists = "items array<int>, scores array<float>, sources array<smallint>, reasons array<int>, rebuys array<tinyint>"
     size = min(BATCH_USERS, 50_000 // n)  # a reranker's memory grows with users times list length
-    return mapped(users, engine, work, f"{declared(users, USER_ID)}, {MODEL} string, {lists}", size)
+    return mapped(users, engine, work, f"{keys}, {lists}", size)
 
 
 def _named(position: Column, names: list[str]) -> Column:
     return F.array(*map(F.lit, names))[position.cast("int")]
 
 
-def _ids(catalogue: DataFrame, key: str, name: str) -> DataFrame:
-    return F.broadcast(catalogue.select(F.col(ITEM_IDX).alias(key), F.col(ITEM_ID).alias(name)))
+def with_ids(rows: DataFrame, catalogue: DataFrame, key: str, name: str, *more: str, how: str = "inner") -> DataFrame:
+    """Add the ID, as `name`, and `more` of the catalogue's columns, of the item whose index is in `key`."""
+    return rows.join(
+        F.broadcast(catalogue.select(F.col(ITEM_IDX).alias(key), F.col(ITEM_ID).alias(name), *more)), key, how
+    )
 
 
 def flattened(lists: DataFrame, catalogue: DataFrame, engine: ScoringEngine) -> DataFrame:
-    """`model, user_id, rank, item_id, score, source, because_item_id, title, genres`"""
+    """`model, user_id, rank, item_id, score, source, because_item_id, title, genres, rebuy, arm`"""
     at = F.col("at")
     rows = lists.select("*", F.posexplode("items").alias("at", ITEM_IDX)).select(
         MODEL,
         USER_ID,
+        ARM,
         ITEM_IDX,
         (at + 1).alias(RANK),
         F.col("scores")[at].cast("double").alias(SCORE),
         _named(F.col("sources")[at], engine.builder.sources).alias(SOURCE),
         F.col("reasons")[at].alias("reason"),
+        (F.col("rebuys")[at] > 0).alias(schema.REBUY),
     )
-    described = F.broadcast(catalogue.select(ITEM_IDX, ITEM_ID, schema.TITLE, schema.GENRES))
-    rows = rows.join(described, ITEM_IDX).join(_ids(catalogue, "reason", BECAUSE), "reason", "left")
-    return rows.select(MODEL, USER_ID, RANK, ITEM_ID, SCORE, SOURCE, BECAUSE, schema.TITLE, schema.GENRES)
+    rows = with_ids(rows, catalogue, ITEM_IDX, ITEM_ID, schema.TITLE, schema.GENRES)
+    rows = with_ids(rows, catalogue, "reason", BECAUSE, how="left")
+    return rows.select(
+        MODEL, USER_ID, RANK, ITEM_ID, SCORE, SOURCE, BECAUSE, schema.TITLE, schema.GENRES, schema.REBUY, ARM
+    )
+
+
+def local_frame(spark: SparkSession, rows: list[tuple], columns: str) -> DataFrame:
+    """A small table that was worked out on the driver."""
+    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 1), columns).where(F.lit(bool(rows)))
 
 
 def similar_items(catalogue: DataFrame, neighbours: Neighbours, n: int) -> DataFrame:
@@ -89,7 +123,7 @@ def similar_items(catalogue: DataFrame, neighbours: Neighbours, n: int) -> DataF
     tasks = max(spark.sparkContext.defaultParallelism, neighbours.n_items // 50_000)
     columns = f"own int, {RANK} int, other int, {SCORE} double, space int"
     rows = mapped(spark.range(neighbours.n_items, numPartitions=tasks), neighbours, work, columns, BATCH_USERS)
-    rows = rows.join(_ids(catalogue, "own", ITEM_ID), "own").join(_ids(catalogue, "other", schema.SIMILAR), "other")
+    rows = with_ids(with_ids(rows, catalogue, "own", ITEM_ID), catalogue, "other", schema.SIMILAR)
     return rows.select(ITEM_ID, RANK, schema.SIMILAR, SCORE, _named(F.col("space"), neighbours.names).alias(SOURCE))
 
 

@@ -18,7 +18,7 @@ def generate(args: Namespace, values: dict[str, Any]) -> None:
     users, movies, ratings = SHAPES[args.shape]
     density = ratings / (users * movies) if args.density is None else args.density
     users, movies = (
-        default if given is None else given for given, default in ((args.users, users), (args.movies, movies))
+        default if given is None else given for given, default in ((args.n_users, users), (args.movies, movies))
     )
     pairs = round(density * users * movies)
     if args.shop and args.density is None and args.shape != "small":
@@ -31,7 +31,8 @@ def generate(args: Namespace, values: dict[str, Any]) -> None:
         print(f"{pairs:,} views by {users:,} customers of {movies:,} products, and the carts and orders that follow")
     else:
         print(f"{pairs:,} ratings by {users:,} users of {movies:,} movies")
-    print("Next: recsys run --ratings {} --items {}".format(*(shlex.quote(str(file)) for file in files)))
+    options = zip(("--ratings", "--items", "--users"), files, strict=False)
+    print("Next: recsys run", *(f"{option} {shlex.quote(str(file))}" for option, file in options))
 
 
 def download(args: Namespace, values: dict[str, Any]) -> None:

@@ -29,7 +29,11 @@ def _show(answer: Answer, as_json: bool) -> None:
     if as_json:
         print(json.dumps(answer.rows, indent=1, default=str))
     elif answer.rows:
-        names = [name for name in answer.rows[0] if any(row[name] is not None for row in answer.rows)]
+        names = [
+            name
+            for name in answer.rows[0]
+            if any(row[name] is not None and row[name] is not False for row in answer.rows)
+        ]
         names = [name for name in names if name != "because_item_id" or "because_title" not in names]
         print_table(
             [name.removesuffix("_title") for name in names], ([row[name] for name in names] for row in answer.rows)
@@ -39,7 +43,7 @@ def _show(answer: Answer, as_json: bool) -> None:
 def recommend(args: Namespace, values: dict[str, Any]) -> None:
     if sum(each is not None for each in (args.user, args.liked, args.profile)) != 1:
         raise InputError("pass one of --user ID, --liked ID,ID or --profile Genre=5,Genre=1")
-    lookups, n = _open(args, values, Rules.model_fields)
+    lookups, n = _open(args, values, set(Rules.model_fields) - {"fatigue", "fatigue_days", "impressions_file"})
     if args.user is not None:
         answer = lookups.for_user(args.user, n)
     elif args.liked is not None:

@@ -19,7 +19,9 @@ class _Once(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         given = vars(namespace).setdefault("_given", {})
         if given.setdefault(self.dest, value) != value:
-            hint = "; for several files, name their folder or a glob" if self.dest in ("ratings", "items") else ""
+            hint = (
+                "; for several files, name their folder or a glob" if self.dest in ("ratings", "items", "users") else ""
+            )
             parser.error(f"{option} is given twice, and takes one value{hint}")
         setattr(namespace, self.dest, value)
 
@@ -42,6 +44,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--config": {"metavar": "FILE.toml", "help": "a settings file (default without --ratings: ./recsys.toml)"},
     "--ratings": {"metavar": "PATH", "help": "the events: a file, folder, glob, URI, MovieLens folder or table:NAME"},
     "--items": {"metavar": "PATH", "help": "the catalogue: titles and genres"},
+    "--users": {"metavar": "PATH", "help": "the users' attributes, such as a country; everyone in it gets a list"},
     "--output": {"metavar": "DIR", "help": "the folder for datasets, models and runs (default: out)"},
     "generate --output": {"metavar": "DIR", "help": "the folder to write to (default: data/generated-SHAPE)"},
     "download --output": {"metavar": "DIR", "help": "the folder to download to (default: data)"},
@@ -78,7 +81,29 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "roll back even if that run lists items that are now barred",
     },
     "--item": {"metavar": "ID", "required": True, "help": "the item to find similar items for"},
-    "--liked": {"metavar": "ID,ID", "action": _Joined, "help": "recommend for a new user who likes these items"},
+    "audience --item": {"metavar": "ID,ID", "action": _Joined, "required": True, "help": "the items to find users for"},
+    "audience --top-n": {
+        "dest": "size",
+        "metavar": "N",
+        "type": int,
+        "default": 1000,
+        "help": "users for each item (default: 1000)",
+    },
+    "--lists": {
+        "metavar": "FILE,FILE",
+        "action": _Joined,
+        "required": True,
+        "help": "lists made elsewhere, each a table of user_id, item_id, rank",
+    },
+    "compare --as-of": {
+        "metavar": "TIME",
+        "help": "when the lists were made: models learn from the events before it, and all are judged on the rest",
+    },
+    "--liked": {
+        "metavar": "ID,ID",
+        "action": _Joined,
+        "help": "recommend for a new user who likes these items, or has them in their basket",
+    },
     "--profile": {
         "metavar": "Genre=5,Genre=1",
         "action": _Joined,
@@ -102,7 +127,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "a preset size, in ratings (default: small, which is 200 users by 50 movies at 15%% density)",
     },
     "--shop": {"action": "store_true", "help": "a shop's log of views, carts, purchases and returns, not ratings"},
-    "--users": {"metavar": "N", "type": int, "help": "the number of users (default: from --shape)"},
+    "generate --users": {
+        "dest": "n_users",
+        "metavar": "N",
+        "type": int,
+        "help": "the number of users (default: from --shape)",
+    },
     "--movies": {"metavar": "N", "type": int, "help": "the number of movies or products (default: from --shape)"},
     "--density": {"metavar": "SHARE", "type": float, "help": "the share of pairs rated (default: from --shape)"},
     "--factors": {"metavar": "N", "type": int, "default": 5, "help": "the number of latent factors (default: 5)"},
@@ -113,7 +143,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--verbose": {"action": "store_true", "help": "show Spark's and TensorFlow's logs, and stack traces"},
 }
 _STORE = "--config --output --set"
-_INPUT = f"{_STORE} --ratings --items --as-of"
+_INPUT = f"{_STORE} --ratings --items --users --as-of"
 _JOB = f"{_INPUT} --models --top-n --split"
 
 # name: the module in `cli` that has a function of that name, its options, and what it does
@@ -122,7 +152,12 @@ COMMANDS = {
     "preprocess": ("nightly", _JOB, "read, clean, index, split and count"),
     "train": ("nightly", _JOB, "fit, evaluate, choose the champion, refit on all data and save"),
     "score": ("nightly", f"{_JOB} --force", "score every user with the newest models, check the lists and publish"),
-    "predict": ("nightly", f"{_INPUT} --pairs --model --to", "predict ratings for user-item pairs, to a Parquet file"),
+    "audience": (
+        "to_file",
+        f"{_INPUT} --item --top-n --to",
+        "find the users likeliest to take an item, to a Parquet file",
+    ),
+    "predict": ("to_file", f"{_INPUT} --pairs --model --to", "predict ratings for user-item pairs, to a Parquet file"),
     "recommend": (
         "lookup",
         f"{_STORE} --user --liked --profile --model --top-n --json",
@@ -132,6 +167,11 @@ COMMANDS = {
     "history": ("lookup", f"{_STORE} --user --top-n --json", "show one user's events"),
     "describe": ("study", _INPUT, "show counts, sparsity and distributions of the input"),
     "evaluate": ("study", f"{_INPUT} --models --split --folds --sampled", "compare models by cross-validation"),
+    "compare": (
+        "study",
+        f"{_INPUT} --lists --models --split",
+        "judge your own lists beside our models, on later events",
+    ),
     "tune": ("study", f"{_INPUT} --models --split --grid --trials --to", "search for models' best settings"),
     "generate": (
         "datasets",
@@ -144,7 +184,7 @@ COMMANDS = {
     "erase": ("nightly", f"{_JOB} --force --user", "remove users from everything stored, and publish without them"),
     "settings": ("admin", "", "list every setting"),
 }
-_TAKE_SETTINGS = "ratings items output models top_n split as_of force".split()
+_TAKE_SETTINGS = "ratings items users output models top_n split as_of force".split()
 
 
 def parser() -> argparse.ArgumentParser:
@@ -182,7 +222,7 @@ def _values_or_status(args: argparse.Namespace) -> dict[str, Any]:
     try:
         return values_of(args)
     except InputError:
-        if COMMANDS[args.command][0] != "nightly" or not args.output or args.command in ("erase", "predict"):
+        if COMMANDS[args.command][0] != "nightly" or not args.output or args.command == "erase":
             raise
         with status.recorded(output.Output(args.output), args.command):
             raise

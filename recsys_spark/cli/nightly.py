@@ -1,7 +1,6 @@
 """The commands that run the main job, or a part of it."""
 
 import shlex
-import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,23 +10,17 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from recsys_spark import config, pipeline
-from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core import schema, session
 from recsys_spark.core.errors import InputError, NotPublished, redact
 from recsys_spark.core.settings import Settings
 from recsys_spark.core.terminal import log, plain, print_table
 from recsys_spark.dataset import prepare
-from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.describe import as_understood
 from recsys_spark.evaluation import baselines
-from recsys_spark.ingest import stage
-from recsys_spark.ingest.columns import PAIRS
 from recsys_spark.ingest.inputs import Inputs, find_inputs
-from recsys_spark.ingest.read import Source
 from recsys_spark.publishing.erasure import users_to_erase
 from recsys_spark.report.tables import comparison
-from recsys_spark.storage import erased_users, results, status
-from recsys_spark.storage.location import locate
+from recsys_spark.storage import erased_users, status
 from recsys_spark.storage.output import Folder, Output
 from recsys_spark.training import saved
 from recsys_spark.training.saved import SavedModels
@@ -83,41 +76,12 @@ def erase(args: Namespace, values: dict[str, Any]) -> None:
             raise InputError(f"{named.root} holds no data to erase from; pass the --output of your nightly run")
         with _attempt(args, values | {"score.users_file": None}) as (job, record):
             spark, settings, output, inputs = job
-            erased_users.record(output, users_to_erase(spark, output, inputs[0], args.user, settings.force))
+            erased_users.record(output, users_to_erase(spark, output, inputs, args.user, settings.force))
             finished = pipeline.run(*job)
             if finished.manifest["verdict"] == "refused":
                 log.warning("the erasure is recorded, but the stored tables hold these users until a run is published")
             _conclude(finished, settings, record)
     print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
-
-
-def predict(args: Namespace, values: dict[str, Any]) -> None:
-    settings = config.load(values)
-    with session.if_submitted():
-        output, target = Output(settings.output), locate(args.to or "predictions.parquet")
-        models, pairs = (
-            saved.required(output, settings.as_of),
-            Source.of(args.pairs, PAIRS, None, settings.data.id_list_encoding),
-        )
-        inputs = find_inputs(settings) if settings.ratings else None
-        read = [each.path for each in (pairs, *(inputs or ())) if each]
-        results.require_writable(target, results.holds_predictions, output.root, read)
-        with session.running() as spark, output.scratch() as scratch:
-            output.require_reachable(spark)
-            if inputs:
-                dataset = prepare.prepare(spark, settings, output, inputs, split_it=False)
-            else:
-                dataset = Dataset(output.open("datasets", models.manifest["dataset"]))
-            scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output))
-            table = scoring.predictions(stage.id_table(spark, pairs, scratch / "pairs"), args.model)
-            ordered = table.repartition(1).sortWithinPartitions("row")
-            marked = ordered[schema.PREDICTION].alias(schema.PREDICTION, metadata={"comment": results.PREDICTIONS_MARK})
-            ordered.select(schema.USER_ID, schema.ITEM_ID, marked).write.parquet((scratch / "done").uri)
-            with (scratch / "done").files()[0].open() as part, target.replacing() as draft:
-                with open(draft, "wb") as file:
-                    shutil.copyfileobj(part, file)
-                count = pq.read_metadata(draft).num_rows
-    print(f"{count:,} predictions in {target}")
 
 
 def _print_comparison(models: SavedModels) -> None:
@@ -142,8 +106,10 @@ def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> N
     print(
         f"Published {lists}" if manifest["verdict"] == "passed" else f"Wrote {lists} for the given users; not published"
     )
-    for note in filter(None, (manifest["beaten"], manifest["repeats_note"])):
-        print(note)
+    for note in filter(
+        None, (manifest["beaten"], manifest["repeats_note"], *(manifest["experiment"] or {}).get("notes", ()))
+    ):
+        print(plain(note))
     if failed:
         print(f"--force overrode:{failed}")
     print(f"  tables  {finished.location}\n  report  {finished.location / 'report.html'}")

@@ -10,15 +10,19 @@ import pyarrow as pa
 import tomli_w
 from pyspark.sql import SparkSession
 
+from recsys_spark import compare as comparing
 from recsys_spark import config
 from recsys_spark.core import session
 from recsys_spark.core.errors import InputError, redact
 from recsys_spark.core.settings import Settings
-from recsys_spark.core.terminal import print_table
+from recsys_spark.core.settings_group import as_list
+from recsys_spark.core.terminal import plain, print_table
 from recsys_spark.dataset import describe as description
 from recsys_spark.dataset import prepare
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.ingest.columns import LISTS
 from recsys_spark.ingest.inputs import find_inputs
+from recsys_spark.ingest.read import Source
 from recsys_spark.report import page, sections
 from recsys_spark.report.tables import comparison
 from recsys_spark.storage import results
@@ -83,6 +87,26 @@ def evaluate(args: Namespace, values: dict[str, Any]) -> None:
         (folder / "report.html").write_text(
             page.render("Evaluation", [sections.evaluation(rows, split, note), sections.data(dataset)])
         )
+
+
+def compare(args: Namespace, values: dict[str, Any]) -> None:
+    settings, files = config.load(values), comparing.names_of(as_list(args.lists))
+    if not settings.as_of:
+        raise InputError(
+            "pass --as-of, the time at which your lists were made: all lists are judged on what came after"
+        )
+    with session.if_submitted():
+        for path in files.values():
+            Source.of(path, LISTS, encoding=settings.data.id_list_encoding).preview()
+        with _study(settings) as (spark, output, dataset, folder):
+            found = comparing.compare(spark, settings, output, find_inputs(settings), dataset, files)
+            title = f"On the events from {settings.as_of:%Y-%m-%d %H:%M} UTC on, with 95% intervals:"
+            print_table(*comparison(found.metrics, comparing.SPLIT, intervals=True), title=title)
+            print("\n".join(map(plain, found.notes)))
+            (folder / "metrics").write_table(pa.Table.from_pylist(found.metrics))
+            (folder / "differences").write_table(pa.Table.from_pylist(found.differences))
+            section = sections.evaluation(found.metrics, comparing.SPLIT, " ".join([*found.notes, sections.NDCG]))
+            (folder / "report.html").write_text(page.render("Your lists and ours", [section]))
 
 
 def tune(args: Namespace, values: dict[str, Any]) -> None:

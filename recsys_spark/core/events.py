@@ -84,12 +84,17 @@ def among(pairs: Interactions, others: Barred) -> np.ndarray:
     return Interactions.of(*others).find(pairs.row_indices(), pairs.items) >= 0
 
 
+def purchases(events: Interactions) -> Interactions:
+    """The events of the goal's kind that have a positive value."""
+    return events.where((kinds_of(events) == GOAL) & (events.values > 0))
+
+
 def goal_visits(events: Interactions, visit: float) -> Interactions:
     """The first goal event of each pair in each period of `visit` seconds. A pair's later ones are its repeats.
 
     For data with no times `visit` is 0, and each goal event counts.
     """
-    events = events.where((kinds_of(events) == GOAL) & (events.values > 0))
+    events = purchases(events)
     if not visit:
         return events
     return events.where(events.pair_starts() | (np.diff(events.times // visit, prepend=np.nan) != 0))

@@ -1,6 +1,6 @@
 """Users' events, or their user-item pairs, in memory in CSR form. `events.py` derives the pairs from the events."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,14 @@ def positions_among(indices: np.ndarray, size: int) -> np.ndarray:
     return positions
 
 
+def positions_in(ascending: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The position of each wanted value among distinct ascending ones, or -1."""
+    if not len(ascending):
+        return np.full(len(wanted), -1)
+    at = np.searchsorted(ascending, wanted).clip(max=len(ascending) - 1)
+    return np.where(ascending[at] == wanted, at, -1)
+
+
 def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """One integer for each pair, which sorts by user and then by item."""
     return users.astype(np.int64) << 32 | items.astype(np.uint32)
@@ -57,6 +65,7 @@ class Interactions:
     slices: np.ndarray  # int8; see dataset/split.py
     kinds: np.ndarray | None = None  # of events; int8, see events.py. None if all are of the goal's kind
     source: "Interactions | None" = None  # of pairs: the events that they come from, unless each is one event
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)  # by column: float64 [users], NaN where unknown
 
     @classmethod
     def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Interactions":
@@ -65,7 +74,9 @@ class Interactions:
         lists = {name: ragged(table[name], kind)[1] for name, kind in _TYPES.items() if name in table.schema.names}
         values, times, slices = (lists.get(name, np.zeros(len(items), _TYPES[name])) for name in COLUMNS[2:])
         user_idx = table[schema.USER_IDX].fill_null(-1).to_numpy().astype(np.int64)
-        return cls(user_idx, indptr, items, values, times, slices, lists.get(schema.KINDS))
+        names = [name for name in table.schema.names if name.startswith(schema.ATTRIBUTE)]
+        attributes = {name: table[name].cast(pa.float64()).fill_null(np.nan).to_numpy() for name in names}
+        return cls(user_idx, indptr, items, values, times, slices, lists.get(schema.KINDS), None, attributes)
 
     @classmethod
     def of(cls, indptr: np.ndarray, items: np.ndarray, value: float = 1.0, time: float = 0.0) -> "Interactions":
@@ -100,13 +111,19 @@ class Interactions:
             out[filled] = how.reduceat(per_event, self.indptr[:-1][filled], dtype=np.float64)
         return out
 
-    def _with(self, user_idx: np.ndarray, indptr: np.ndarray, rows: np.ndarray) -> "Interactions":
+    def _with(self, users: np.ndarray | slice, indptr: np.ndarray, rows: np.ndarray) -> "Interactions":
         columns = self.items[rows], self.values[rows], self.times[rows], self.slices[rows]
-        return Interactions(user_idx, indptr, *columns, None if self.kinds is None else self.kinds[rows])
+        kinds = None if self.kinds is None else self.kinds[rows]
+        attributes = {name: values[users] for name, values in self.attributes.items()}
+        return Interactions(self.user_idx[users], indptr, *columns, kinds, None, attributes)
+
+    def attribute(self, column: str) -> np.ndarray:
+        """NaN for everyone if the data lacks that attribute."""
+        return self.attributes.get(column, np.full(len(self), np.nan))
 
     def where(self, keep: np.ndarray) -> "Interactions":
         """The same users with only some of their entries."""
-        return self if keep.all() else self._with(self.user_idx, offsets(self.sums(keep)), keep)
+        return self if keep.all() else self._with(slice(None), offsets(self.sums(keep)), keep)
 
     def within(self, slices: tuple[int, ...]) -> np.ndarray:
         """Whether each event is in one of these slices."""
@@ -117,7 +134,7 @@ class Interactions:
 
     def take(self, users: np.ndarray) -> "Interactions":
         """Some of the users with all of their events."""
-        taken = self._with(self.user_idx[users], *take_rows(self.indptr, users))
+        taken = self._with(users, *take_rows(self.indptr, users))
         return taken if self.source is None else replace(taken, source=self.source.take(users))
 
     def pair_starts(self) -> np.ndarray:
@@ -129,10 +146,7 @@ class Interactions:
 
     def find(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The position of each pair among the entries; -1 where the user has no event for that item."""
-        keys = np.append(pair_keys(self.row_indices(), self.items), np.iinfo(np.int64).max)
-        wanted = pair_keys(users, items)
-        at = np.searchsorted(keys, wanted)
-        return np.where(keys[at] == wanted, at, -1)
+        return positions_in(pair_keys(self.row_indices(), self.items), pair_keys(users, items))
 
     def values_of(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The value of each pair; NaN where the user has no event for that item."""

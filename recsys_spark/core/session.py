@@ -28,6 +28,7 @@ DEFAULTS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes nanosecond timestamps
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # it doubles the cost of building a plan
+    "spark.sql.codegen.cache.maxEntries": "2000",  # a run has more than the default of 100 plans
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
 }
 CONNECT_REFUSAL = (

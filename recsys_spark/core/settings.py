@@ -2,14 +2,17 @@
 
 import codecs
 import re
-from datetime import UTC, datetime
-from typing import Any, Literal
+import tomllib
+from datetime import UTC, date, datetime
+from typing import Any, Literal, Self
 
-from pydantic import Field, TypeAdapter, ValidationError, field_validator
+from pydantic import Field, PositiveFloat, TypeAdapter, ValidationError, field_validator, model_validator
 
-from recsys_spark.core.settings_group import SettingsGroup, as_list, setting
+from recsys_spark.core.settings_group import SettingsGroup, as_table, setting
 
 MAX_TOP_N = 1000
+MAX_BOOST = 20
+LIST_FILE = "list_file"  # the `source` of a list that was made elsewhere
 
 
 class Data(SettingsGroup):
@@ -22,17 +25,22 @@ class Data(SettingsGroup):
     item_columns: tuple[str, ...] | None = setting(
         None, "The catalogue's columns, in either form. The roles are item_id, title, genres and year."
     )
+    user_columns: tuple[str, ...] | None = setting(
+        None, "The columns of `--users`, in either form. The one role is user_id; the others are attributes."
+    )
     query: str | None = setting(None, "Spark SQL over the input as `raw`. Its result is read as the events.")
     item_query: str | None = setting(
         None, "Spark SQL over the catalogue as `raw`. Its result is read as the catalogue."
     )
+    user_query: str | None = setting(None, "Spark SQL over `--users` as `raw`. Its result is read as the users.")
     feedback: Literal["ratings", "counts", "clicks"] | None = setting(
         None, "The kind of feedback. Unset: inferred from the columns."
     )
     encoding: str | None = setting(None, "Encoding of the events' text files. Unset: UTF-8.")
     item_encoding: str | None = setting(None, "Encoding of the catalogue's text files. Unset: UTF-8.")
+    user_encoding: str | None = setting(None, "Encoding of the text files of `--users`. Unset: UTF-8.")
     list_encoding: str | None = setting(
-        None, "Encoding of the files of IDs that rules, `score.users_file` and `--pairs` name. Unset: `data.encoding`."
+        None, "Encoding of every other file of IDs, such as those that rules name. Unset: `data.encoding`."
     )
     time_format: str | None = setting(
         None, "A date pattern such as `dd/MM/yyyy`, or `spreadsheet`, `unix`, or `days` for day numbers."
@@ -53,7 +61,7 @@ class Data(SettingsGroup):
     )
     max_bad_share: float = setting(0.0, "Share of bad rows tolerated; they go to a rejects table.", ge=0, lt=1)
 
-    @field_validator("encoding", "item_encoding", "list_encoding")
+    @field_validator("encoding", "item_encoding", "user_encoding", "list_encoding")
     @classmethod
     def _is_an_encoding(cls, name: str | None) -> str | None:
         """Python knows most of Java's names, without their `x-`."""
@@ -93,14 +101,7 @@ class Events(SettingsGroup):
     @field_validator("weights", mode="before")
     @classmethod
     def _from_entries(cls, value: Any) -> Any:
-        entries = as_list(value) if isinstance(value, str) else value
-        if not isinstance(entries, list | tuple):
-            return value
-        pairs = [re.fullmatch(r"(.+?)\s*[:=]\s*([^:=]+)", str(entry)) for entry in entries]
-        weights = {pair[1]: pair[2] for pair in pairs if pair}
-        if len(weights) < len(pairs):
-            raise ValueError("it must give each kind one weight, as in view:1,purchase:10")
-        return weights or None
+        return as_table(value, "view:1,purchase:10")
 
 
 class Split(SettingsGroup):
@@ -139,6 +140,25 @@ class Train(SettingsGroup):
     )
 
 
+class Promotion(SettingsGroup):
+    where: str  # an SQL condition on the catalogue
+    boost: float = Field(1.0, gt=0, le=MAX_BOOST)  # an item at rank r competes as if at rank r / boost
+    slots: int = Field(0, ge=0)
+    start: date | None = None
+    end: date | None = None  # the last day
+
+    @model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if self.boost == 1 and not self.slots:
+            raise ValueError("a promotion needs a boost other than 1, or slots")
+        if self.start and self.end and self.end < self.start:
+            raise ValueError("a promotion's end is before its start")
+        return self
+
+    def runs_on(self, day: date) -> bool:
+        return (self.start or day) <= day <= (self.end or day)
+
+
 class Rules(SettingsGroup):
     catalogue_only: bool = setting(True, "List only the catalogue's items. False if it is a partial list of titles.")
     allow: tuple[str, ...] = setting((), "Only these items may be listed.")
@@ -147,6 +167,9 @@ class Rules(SettingsGroup):
     block_file: str | None = setting(None, "A table whose `item_id` column adds to `block`.")
     where: str | None = setting(None, "An SQL condition on the catalogue that listed items must meet.")
     exclude_file: str | None = setting(None, "A table of `user_id, item_id` pairs that are never listed.")
+    unavailable_file: str | None = setting(
+        None, "A table of one attribute of `--users` and `item_id`: the items that are never listed for each group."
+    )
     min_item_ratings: int = setting(0, "Listed items have at least this many ratings.", ge=0)
     max_per_genre: int | None = setting(None, "At most this many items of one genre in a list.", ge=1)
     repeats: bool | str = setting(
@@ -157,7 +180,42 @@ class Rules(SettingsGroup):
     new_item_slots: int = setting(
         0, "Slots at the end of each list for items with no ratings, chosen by content.", ge=0
     )
-    diversity: float = setting(0.0, "From 0 to 1: how much score to trade for variety of genre.", ge=0, le=1)
+    diversity: float = setting(0.0, "From 0 to 1: how much score to trade for variety.", ge=0, le=1)
+    diversity_by: Literal["genres", "similarity"] | None = setting(
+        None, "What makes two items alike for `diversity`. Unset: `genres` if there are any."
+    )
+    promotions: tuple[Promotion, ...] = setting(
+        (), "Tables with `where`, an SQL condition on the catalogue; a `boost` or `slots`; and any `start` and `end`."
+    )
+    fatigue: int | None = setting(
+        None,
+        "An item gives way once it has been shown to a user this often within `fatigue_days`, and not taken.",
+        ge=1,
+    )
+    fatigue_days: int = setting(14, "Days for which a showing counts towards `fatigue`.", ge=1, le=90)
+    impressions_file: str | None = setting(
+        None,
+        "A table of `user_id, item_id` and any `timestamp`, with a row for each showing, for `fatigue`. Unset: each "
+        "day in a published list is a showing.",
+    )
+
+    def varies_by_similarity(self, has_genres: bool) -> bool:
+        return bool(self.diversity) and (self.diversity_by == "similarity" or not has_genres)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _promotions_from_text(cls, values: Any) -> Any:
+        """`--set` gives them as in TOML: `{where = "price > 5", boost = 2}`, with commas between several."""
+        given = values.get("promotions") if isinstance(values, dict) else None
+        if not isinstance(given, str):
+            return values
+        return values | tomllib.loads("promotions = " + (given if given.startswith("[") else f"[{given}]"))
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        if self.impressions_file and not self.fatigue:
+            raise ValueError("rules.impressions_file needs rules.fatigue, the number of showings that tires an item")
+        return self
 
     @field_validator("repeats", mode="before")
     @classmethod
@@ -168,7 +226,64 @@ class Rules(SettingsGroup):
             return value
 
 
+class Experiment(SettingsGroup):
+    name: str | None = setting(None, "The experiment's name. It salts the assignment, so a new name draws new arms.")
+    arms: dict[str, str] | None = setting(
+        None,
+        "What each arm gets, as in `control:none,ours:champion`: a model, `champion`, a file of lists, or `none`. "
+        "The others are compared with the first.",
+        min_length=2,
+        max_length=10,
+    )
+    shares: dict[str, PositiveFloat] | None = setting(
+        None, "Each arm's relative size, as in `control:1,ours:9`. Unset: equal."
+    )
+    days: float = setting(14, "The planned length in days. Earlier results carry a warning.", gt=0)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The arms that get a file of lists. A model's name has no point, colon or slash."""
+        return {arm: given for arm, given in (self.arms or {}).items() if re.search("[.:/]", given)}
+
+    @property
+    def models(self) -> list[str]:
+        return [
+            each
+            for arm, each in (self.arms or {}).items()
+            if arm not in self.files and each not in ("champion", "none")
+        ]
+
+    def served_by(self, champion: str) -> dict[str, str | None]:
+        """By arm: a model, `LIST_FILE`, or None for no list."""
+        named = {"champion": champion, "none": None} | dict.fromkeys(self.files.values(), LIST_FILE)
+        return {arm: named.get(given, given) for arm, given in (self.arms or {}).items()}
+
+    @property
+    def fractions(self) -> dict[str, float]:
+        """Each arm's share of the users."""
+        sizes = {arm: (self.shares or {}).get(arm, 1.0) for arm in self.arms or {}}
+        return {arm: size / sum(sizes.values()) for arm, size in sizes.items()}
+
+    @field_validator("arms", "shares", mode="before")
+    @classmethod
+    def _from_entries(cls, value: Any) -> Any:
+        return as_table(value, "control:none,ours:champion or control:1,ours:9")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.name) != bool(self.arms):
+            raise ValueError("an experiment needs both experiment.name and experiment.arms")
+        if self.shares and self.shares.keys() != (self.arms or {}).keys():
+            raise ValueError("experiment.shares must name the same arms as experiment.arms")
+        return self
+
+
 class Score(SettingsGroup):
+    group_by: str | None = setting(
+        None,
+        "The attribute of `--users` whose groups' lists go to users with no events. Unset: the one that says most "
+        "about what users take.",
+    )
     users_file: str | None = setting(None, "Score only this table's `user_id`s. Such a run is never published.")
     similar_candidates: int = setting(100_000, "Neighbours come from this many of the most rated items.", ge=1)
 
@@ -209,6 +324,7 @@ class Store(SettingsGroup):
 class Settings(SettingsGroup):
     ratings: str | None = setting(None, "`--ratings`: a file, folder, glob, URI or `table:NAME`.")
     items: str | None = setting(None, "`--items`: the catalogue, in the same forms.")
+    users: str | None = setting(None, "`--users`: the users' attributes, in the same forms.")
     output: str = setting("out", "`--output`: where datasets, models and runs are kept.", min_length=1)
     models: tuple[str, ...] = setting((), "`--models`. Unset: a set that suits the data.")
     champion: str | None = setting(None, "The model to publish. Unset: the best on validation.")
@@ -222,6 +338,7 @@ class Settings(SettingsGroup):
     split: Split = Field(default_factory=Split)
     train: Train = Field(default_factory=Train)
     rules: Rules = Field(default_factory=Rules)
+    experiment: Experiment = Field(default_factory=Experiment)
     score: Score = Field(default_factory=Score)
     checks: Checks = Field(default_factory=Checks)
     store: Store = Field(default_factory=Store)

@@ -1,5 +1,6 @@
 """The base of every group of settings, models included."""
 
+import re
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
@@ -14,6 +15,19 @@ def setting(default: Any, help: str, **limits: Any) -> Any:
 
 def as_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",")] if text else []
+
+
+def as_table(value: Any, example: str) -> Any:
+    """Entries such as `view:1,purchase:10` as a dict. A key may hold a colon only if its value is a number."""
+    entries = as_list(value) if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple):
+        return value
+    forms = r"(.+?)\s*[:=]\s*(-?[\d.]+(?:e-?\d+)?)", r"(.+?)\s*[:=]\s*(.+)"
+    pairs = [re.fullmatch(forms[0], str(entry)) or re.fullmatch(forms[1], str(entry)) for entry in entries]
+    table = {pair[1]: pair[2] for pair in pairs if pair}
+    if len(table) < len(pairs):
+        raise ValueError(f"it must give each name one value, as in {example}")
+    return table or None
 
 
 class SettingsGroup(BaseModel):
@@ -42,4 +56,5 @@ def validated(kind: type[SettingsGroup], values: dict[str, Any], *prefix: str) -
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join([*prefix, *(part for part in first["loc"] if isinstance(part, str))])
-        raise InputError(f'setting {name} = "{first["input"]}": {first["msg"]}') from None
+        value = "" if isinstance(first["input"], dict) else f' = "{first["input"]}"'
+        raise InputError(f"setting {name}{value}: {first['msg']}") from None

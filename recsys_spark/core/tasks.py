@@ -1,6 +1,8 @@
 """Running NumPy over a DataFrame's rows, inside Spark's tasks."""
 
 import pickle
+import sys
+import zipimport
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,6 +27,14 @@ def broadcast(spark: SparkSession, value: Any) -> Broadcast:
     return spark.sparkContext.broadcast(_ByValue(value))
 
 
+def forget_zip_importers() -> None:
+    """Call this as a task ends. Before each task, a worker rereads pyspark.zip once for every importer that it has
+    cached, which takes up to 0.2 s. Importers are made again when they are needed."""
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimport.zipimporter):
+            del sys.path_importer_cache[path]
+
+
 def mapped(
     rows: DataFrame, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str, size: int = 4096
 ) -> DataFrame:
@@ -46,6 +56,7 @@ def mapped(
             for batch in batches:
                 for start in range(0, len(batch), size):
                     yield from map(as_batch, work(shared.value, batch.slice(start, size)))
+        forget_zip_importers()
 
     return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
 

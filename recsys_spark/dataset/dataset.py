@@ -1,13 +1,14 @@
 """A prepared dataset, opened. Only the methods that take a session need Spark."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.core import schema
+from recsys_spark.core.errors import InputError
 from recsys_spark.core.events import GOAL
 from recsys_spark.core.ids import DECIMAL
 from recsys_spark.core.interactions import COLUMNS, Interactions
@@ -34,7 +35,11 @@ class Dataset:
         self.has_order: bool = self.manifest["first_time"] != self.manifest["last_time"]  # its timestamps differ
         self.slices = tuple(range(len(self.manifest["slice_ends"])))
         self.visit: float = self.manifest["visit"]  # seconds; events of a pair in different such periods are repeats
+        # Of users: each one's name, column, number of values and of groups, and whether it is numeric.
+        self.attributes: list[dict] = self.manifest["attributes"]
         self.columns = [*COLUMNS, *[schema.KINDS] * (schema.KINDS in self.manifest["lists"])]  # of `Interactions`
+        self.columns += [each["column"] for each in self.attributes]
+        self._schemas: dict[str, Any] = {}
         self.has_other_kinds = any((kind["code"] or GOAL) > GOAL for kind in self.manifest["kinds"])
 
     @cached_property
@@ -44,7 +49,27 @@ class Dataset:
         return float(rebuys / max(buyers + rebuys, 1))
 
     def frame(self, spark: "SparkSession", table: str = "users") -> "DataFrame":
-        return spark.read.parquet((self.location / table).pattern)
+        """Spark runs a job to find a table's schema, so that is done once."""
+        reader = spark.read.schema(self._schemas[table]) if table in self._schemas else spark.read
+        found = reader.parquet((self.location / table).pattern)
+        self._schemas[table] = found.schema
+        return found
+
+    def everyone(self, spark: "SparkSession") -> "DataFrame":
+        """`user_id` and `columns` of the users with events, and of those whom only `--users` names."""
+        users = self.frame(spark).select(schema.USER_ID, *self.columns)
+        return users.unionByName(self.frame(spark, "newcomers"), True) if self.counts["newcomers"] else users
+
+    def attribute(self, column: str, named_by: str) -> dict:
+        found = next((each for each in self.attributes if each["column"] == column), None)
+        if found is None:
+            names = ", ".join(each["name"] for each in self.attributes) or "none: pass --users"
+            raise InputError(f"{named_by} names no attribute of the users. They have {names}")
+        return found
+
+    def groups(self, column: str) -> pa.Table:
+        """The `value` and `label` of an attribute's groups, by ascending value."""
+        return (self.location / "groups").read_table(filters=pc.field("attribute") == column).sort_by("value")
 
     @cached_property
     def catalogue(self) -> pa.Table:

@@ -110,7 +110,11 @@ def as_understood(dataset: Dataset) -> dict[str, str]:
     manifest, counts, called = dataset.manifest, dataset.counts, words(dataset)
     found = {
         label: ", ".join(f"{name}: {role}" for name, role in manifest[key])
-        for label, key in (("Columns", "columns"), ("Catalogue's columns", "item_columns"))
+        for label, key in (
+            ("Columns", "columns"),
+            ("Catalogue's columns", "item_columns"),
+            ("Users' columns", "user_columns"),
+        )
     }
     found["Feedback"] = _feedback(dataset)
     found["Read"] = (
@@ -125,12 +129,15 @@ def as_understood(dataset: Dataset) -> dict[str, str]:
             found["First and last event"] += ". If the times are day numbers, pass --set data.time_format=days"
     special = {
         "Guests": ("guest_rows", f"more rows count for the {called.items}' statistics, and get no list"),
+        "No events yet": ("newcomers", f"more {called.users}, who get a list too"),
         "Returns": ("returns", "rows, which cancel the earlier purchases that they match"),
         "Seen, not rated": ("unrated_rows", "rows"),
         "No price": ("unpriced_rows", "rows"),
         "Bad rows": ("rejected_rows", "were set aside"),
     }
     found |= {label: f"{counts[key]:,} {text}" for label, (key, text) in special.items() if counts[key]}
+    if counts["described_users"] and (missing := counts["users"] + counts["newcomers"] - counts["described_users"]):
+        found["No attributes"] = f"{missing:,} {called.users} with events are not in --users"
     if heavy := manifest["bots"]:
         named = ", ".join(f'"{user}" ({events:,})' for user, events in heavy["largest"])
         found["Bots or very heavy accounts"] = (

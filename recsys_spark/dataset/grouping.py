@@ -82,14 +82,16 @@ class Grouping:
             np.bincount(each >> 32, minlength=len(rows)) for each in (copies, pairs[np.diff(pairs, prepend=-1) != 0])
         )
         counts = {INPUT_EVENTS: sizes, DISTINCT_EVENTS: sizes - n_copies, PAIRS: n_pairs}
-        yield {USER_IDX: rows[USER_IDX], USER_ID: rows[USER_ID]} | lists | counts
+        attributes = {name: rows[name] for name in rows.schema.names if name.startswith(schema.ATTRIBUTE)}
+        yield {USER_IDX: rows[USER_IDX], USER_ID: rows[USER_ID]} | lists | counts | attributes
 
     def by_user(self, pieces: DataFrame, users: DataFrame, partitions: int) -> DataFrame:
-        """`user_idx, user_id`, the parallel lists and three counts. `users` is the ID map."""
+        """`user_idx, user_id`, the parallel lists and three counts. `users` is the ID map, with any attributes."""
         grouped = pieces.repartition(partitions, USER_ID).groupBy(USER_ID).agg(F.collect_list(EVENTS).alias(EVENTS))
         rows = grouped.join(users.repartition(partitions, USER_ID).hint("shuffle_hash"), USER_ID)
         counts = (f"{name} long" for name in (INPUT_EVENTS, DISTINCT_EVENTS, PAIRS))
         made = [f"{USER_IDX} int", tasks.declared(rows, USER_ID), *self._declared(), *counts]
+        made += [tasks.declared(rows, name) for name in rows.columns if name.startswith(schema.ATTRIBUTE)]
         return tasks.mapped(rows, self, Grouping._users, ", ".join(made), 1024)
 
     def _guests(self, rows: pa.RecordBatch) -> Iterator[dict]:

@@ -16,7 +16,7 @@ from recsys_spark.core.items import DAY
 from recsys_spark.core.schema import IN_CATALOGUE, ITEM_ID, ITEM_IDX, USER_ID, USER_IDX
 from recsys_spark.core.settings import Settings
 from recsys_spark.core.terminal import log, timed
-from recsys_spark.dataset import describe, index, item_table, item_totals, sample, split
+from recsys_spark.dataset import attributes, describe, index, item_table, item_totals, sample, split
 from recsys_spark.dataset.dataset import Dataset, items_in_order
 from recsys_spark.dataset.grouping import Grouping
 from recsys_spark.dataset.plausibility import checked
@@ -43,11 +43,11 @@ def key_of(*parts: object) -> str:
 
 def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs, split_it: bool = True) -> Dataset:
     """Prepare the dataset, or reuse an earlier one if nothing has changed. Scoring alone needs no split."""
-    ratings, erased = inputs[0], erased_users.erased(output)
-    described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs if each]
+    ratings, erased = inputs.events, erased_users.erased(output)
+    described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs[:2] if each]
     fingerprints = [each["fingerprint"] for each in described]
     reading = settings.model_dump(include={"data", "events", "as_of"})
-    input_key = key_of(fingerprints, reading, erased.hashes)
+    input_key = key_of(fingerprints, inputs.users and inputs.users.fingerprint(), reading, erased.hashes)
     output.require_reachable(spark)
     split_key = key_of(settings.split.model_dump(), settings.seed) if split_it else None
     with output.locked():
@@ -60,7 +60,7 @@ def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inp
     identity = {"input_key": input_key, "split_key": split_key, "inputs": described, "erased_users": len(erased)}
     with output.attempt("datasets") as location:
         raw = erased.without(ratings.read(spark, location / "_staged" / "copies"))
-        manifest = identity | _write(spark, settings, raw, inputs, split_it, location, _plain_ids(output))
+        manifest = identity | _write(spark, settings, raw, inputs, split_it, location, _plain_ids(output), erased)
         checked(Dataset(Folder(location, manifest)), settings)
         dataset = Dataset(Folder.finish(location, manifest))
     return _announced(dataset)
@@ -83,9 +83,9 @@ def _plain_ids(output: Output) -> tuple[str, ...]:
 
 def _write(
     spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, location: Location,
-    plain_ids: tuple[str, ...],
+    plain_ids: tuple[str, ...], erased: erased_users.Erased,
 ) -> Manifest:  # fmt: skip
-    (events, catalogue), scratch, timings = inputs, location / "_staged", dict[str, float]()
+    (events, catalogue, _), scratch, timings = inputs, location / "_staged", dict[str, float]()
     with timed("read", timings):
         listed, ends_mid_line = None, bool(catalogue and catalogue.files and catalogue.files.ends_mid_line())
         if catalogue:
@@ -98,6 +98,11 @@ def _write(
         users, n_users = _indexed(user_ids, USER_ID, USER_IDX, staged.rows, location / "user_ids")
         _, n_items = _indexed(item_ids, ITEM_ID, ITEM_IDX, staged.rows, location / "items")
         n_listed = len(items_in_order(location, IN_CATALOGUE)[IN_CATALOGUE].drop_null()) if listed else 0
+        described = None
+        if inputs.users:
+            decimal_ids = staged.decimal_ids[USER_ID]
+            described = attributes.written(inputs.users, users, decimal_ids, erased, location, scratch / "users")
+            users = users.join(described.table, USER_ID, "left")
     with timed("split", timings):
         plan = split.choose(staged, settings.split) if split_it else split.Plan("none")
         splitter = plan.splitter(settings.split, settings.seed)
@@ -126,6 +131,8 @@ def _write(
         "catalogue_ends_mid_line": ends_mid_line,
         "columns": staged.columns,
         "item_columns": catalogue.described() if catalogue else [],
+        "user_columns": inputs.users.described() if inputs.users else [],
+        "attributes": described.described if described else [],
         "decimal_ids": staged.decimal_ids,
         "kinds": staged.kinds,
         "lists": list(grouping.types),
@@ -139,7 +146,10 @@ def _write(
         "slice_ends": ends,
         "first_time": staged.first_time,
         "last_time": staged.last_time,
-        "counts": staged.counts | {"users": n_users, "items": n_items, "catalogue_items": n_listed} | found,
+        "counts": staged.counts
+        | {"users": n_users, "items": n_items, "catalogue_items": n_listed}
+        | found
+        | (described.counts if described else {"described_users": 0, "newcomers": 0}),
         "distributions": distributions,
         "timings": timings,
     }

@@ -3,6 +3,7 @@
 import uuid
 
 import numpy as np
+import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
@@ -10,14 +11,21 @@ from pyspark.sql import functions as F
 
 from recsys_spark.core.errors import InputError, innermost
 from recsys_spark.core.ids import as_text_column, converted_column
-from recsys_spark.core.schema import EXCLUDED, GENRES, ITEM_ID, ITEM_IDX, TITLE, USER_ID
+from recsys_spark.core.schema import ATTRIBUTE, EXCLUDED, GENRES, GIVEN, ITEM_ID, ITEM_IDX, RANK, TITLE, USER_ID
 from recsys_spark.core.terminal import log
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.ingest import stage
-from recsys_spark.ingest.columns import ITEM_LIST, PAIRS, Kind
+from recsys_spark.ingest import clean, stage
+from recsys_spark.ingest.columns import ITEM_LIST, PAIRS, STOCK_OUTS, Kind
 from recsys_spark.ingest.read import Source
 from recsys_spark.ingest.tables import column, quoted
 from recsys_spark.storage.location import Location
+
+
+def by_user(lists: DataFrame, column: str, n: int) -> DataFrame:
+    """`user_id, given`: the first n distinct values of `column` in each user's list, by rank."""
+    order = [name for name in (RANK, "row") if name in lists.columns]
+    entries = F.array_sort(F.collect_list(F.struct(*order, column)))
+    return lists.groupBy(USER_ID).agg(F.slice(F.array_distinct(entries[column]), 1, n).alias(GIVEN))
 
 
 class RuleTables:
@@ -31,16 +39,22 @@ class RuleTables:
         )
 
     def read(self, path: str, kind: Kind) -> DataFrame:
-        """A table of IDs, converted to the dataset's ID types."""
-        found = self._staged(path, kind)
-        tables = {ITEM_ID: self.catalogue, USER_ID: self.dataset.frame(self.spark)}
-        kinds = {role: tables[role].schema[role].dataType for role in kind.roles}
-        return found.select(
-            *(
-                converted_column(found, role, kinds[role], self.dataset.has_decimal_ids(role)).alias(role)
-                for role in kind.roles
-            )
-        )
+        """A table of IDs; see `clean.side_table`."""
+        return self.with_own_ids(self._staged(path, kind))
+
+    def with_own_ids(self, table: DataFrame) -> DataFrame:
+        """The table with its user and item IDs converted to the dataset's types and spelling."""
+        for role in {USER_ID, ITEM_ID} & set(table.columns):
+            kind = (self.catalogue if role == ITEM_ID else self.dataset.frame(self.spark)).schema[role].dataType
+            table = table.withColumn(role, converted_column(table, role, kind, self.dataset.has_decimal_ids(role)))
+        return table
+
+    def indexed(self, table: DataFrame, setting: str | None = None) -> DataFrame:
+        """The rows of known items, with `item_idx`. With the `setting` that named it, none known is a warning."""
+        found = table.join(F.broadcast(self.catalogue.select(ITEM_ID, ITEM_IDX)), ITEM_ID)
+        if setting and found.isEmpty() and not table.isEmpty():
+            log.warning("%s: none of its items is known; are its IDs written as the events' are?", setting)
+        return found
 
     def item_ids(self, path: str) -> list[str]:
         found = self._staged(path, ITEM_LIST)
@@ -48,11 +62,30 @@ class RuleTables:
 
     def exclusions(self, path: str) -> DataFrame:
         """`user_id, excluded`"""
-        pairs = self.read(path, PAIRS)
-        indexed = pairs.join(F.broadcast(self.catalogue.select(ITEM_ID, ITEM_IDX)), ITEM_ID)
-        if indexed.isEmpty() and not pairs.isEmpty():
-            log.warning("rules.exclude_file: none of its items is known; are its IDs written as the events' are?")
-        return indexed.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
+        pairs = self.indexed(self.read(path, PAIRS), "rules.exclude_file")
+        return pairs.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
+
+    def stock_outs(self, path: str) -> pa.Table:
+        """An attribute's column, and `item_idx`."""
+        setting = "rules.unavailable_file"
+        table = self.read(path, STOCK_OUTS)
+        columns = [name for name in table.columns if name.startswith(ATTRIBUTE)]
+        if len(columns) != 1:
+            raise InputError(
+                f"{setting} must have two columns: item_id, and one attribute of --users such as the country. "
+                f"It has {len(columns) + 1}, and each row must be a stock-out"
+            )
+        (name,) = columns
+        self.dataset.attribute(name, f'The column "{name.removeprefix(ATTRIBUTE)}" of {setting}')
+        pairs = self.indexed(table, setting).select(clean.attribute_values(table, name)[1].alias(name), ITEM_IDX)
+        found = pairs.distinct().toPandas()
+        if found[name].isna().any():
+            raise InputError(f"{setting} has a row with no group. To bar an item for everyone, use rules.block_file")
+        users = self.dataset.everyone(self.spark).select(name).distinct()
+        unknown = table.withColumn("_label", F.col(name)).withColumn(name, clean.attribute_values(table, name)[1])
+        if labels := [row[0] for row in unknown.join(users, name, "anti").select("_label").distinct().head(5)]:
+            log.warning("%s: no user is in the group %s", setting, ", ".join(f'"{each}"' for each in sorted(labels)))
+        return pa.table({name: found[name].to_numpy(float), ITEM_IDX: found[ITEM_IDX].to_numpy(np.int32)})
 
     def meeting(self, condition: str, setting: str) -> np.ndarray:
         """The items that meet an SQL condition. A text column that holds only numbers is compared as numbers."""

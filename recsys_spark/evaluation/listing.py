@@ -22,8 +22,10 @@ class Listing:
         return self.allowed & (items.count >= self.rules.min_item_ratings)
 
     def list_rules(self, items: ItemStats) -> ListRules | None:
-        if self.rules.max_per_genre or self.rules.diversity:
-            return ListRules(items.content.genres, self.rules.max_per_genre, self.rules.diversity)
+        """Variety by similarity is left out, since it needs the item vectors of a model that is yet to be fitted."""
+        diversity = 0.0 if self.rules.varies_by_similarity(bool(items.content.genre_names)) else self.rules.diversity
+        if self.rules.max_per_genre or diversity:
+            return ListRules(items.content.genres, self.rules.max_per_genre, diversity)
         return None
 
     def batch(self, history: Interactions, allowed: np.ndarray) -> Batch:

@@ -101,9 +101,20 @@ def rating_errors(errors: np.ndarray, row_indices: np.ndarray, n_users: int) -> 
     }
 
 
-def paired_z_score(first: Ratio, second: Ratio) -> float:
-    """For two means over the same users: the mean of first - second, in standard errors of the paired difference."""
+def _paired(first: Ratio, second: Ratio) -> tuple[float, float]:
+    """For two means over the same users: the mean of first - second, and its standard error."""
     differences = (first.top - second.top)[first.bottom > 0]
-    if len(differences) < 2 or not differences.any():
-        return 0.0
-    return float(differences.mean() / max(differences.std(ddof=1) / np.sqrt(len(differences)), 1e-12))
+    if len(differences) < 2:
+        return 0.0, 0.0
+    return float(differences.mean()), float(differences.std(ddof=1) / np.sqrt(len(differences)))
+
+
+def paired_z_score(first: Ratio, second: Ratio) -> float:
+    mean, error = _paired(first, second)
+    return mean / max(error, 1e-12)
+
+
+def paired_difference(first: Ratio, second: Ratio) -> tuple[float, float, float]:
+    """first - second, and its 95% interval."""
+    mean, error = _paired(first, second)
+    return mean, mean - 1.96 * error, mean + 1.96 * error

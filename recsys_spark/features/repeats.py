@@ -59,6 +59,13 @@ class OwnItems:
     def days_since(self) -> np.ndarray:
         return self._at_purchase(self._days_ago(self._purchases), last=True)
 
+    @property
+    def last_purchase(self) -> np.ndarray:
+        """The time of the very last one, where the other features take a visit's first."""
+        bought, out = event_math.purchases(self.users.events), np.full(len(self.users.items) + 1, np.nan)
+        np.fmax.at(out, self.users.find(bought.row_indices(), bought.items), bought.times)
+        return out[:-1]
+
     @cached_property
     def _days_since_first(self) -> np.ndarray:
         return self._at_purchase(self._days_ago(self._purchases), last=False)

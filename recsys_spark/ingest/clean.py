@@ -9,6 +9,7 @@ from pyspark.sql import types as T
 from recsys_spark.core.errors import InputError
 from recsys_spark.core.ids import as_text_column
 from recsys_spark.core.schema import (
+    ATTRIBUTE,
     COUNT,
     EVENT,
     FIELDS,
@@ -17,6 +18,7 @@ from recsys_spark.core.schema import (
     ORDER_ID,
     PRICE,
     PROBLEM,
+    RANK,
     RATING,
     SOURCE_FILE,
     TIMESTAMP,
@@ -216,6 +218,29 @@ def catalogue(raw: DataFrame) -> DataFrame:
     )
     year = F.nullif(F.regexp_extract(F.col(YEAR).cast("string"), r"^(\d{4})", 1), F.lit("")).cast("int")
     return table.withColumns({YEAR: year, PROBLEM: F.coalesce(*problems)})
+
+
+def attribute_values(raw: DataFrame, name: str) -> tuple[Column, Column]:
+    """An attribute as text, and as a number: its own or, for words, a hash that ignores case. Both null if blank."""
+    text = F.substring(_text(raw, name), 1, 200)
+    number = _number(raw, name)
+    hashed = F.shiftright(F.xxhash64(F.lower(text)), 12).cast("double")  # 52 bits, which a double holds exactly
+    return text, F.when(text.isNotNull(), F.coalesce(F.when(F.abs(number) < 2.0**53, number), hashed))
+
+
+def side_table(raw: DataFrame, kind: Kind, time_pattern: str | None = None) -> DataFrame:
+    """A table of IDs, with any rank, time and attributes. It gets `row`, which increases in the file's order."""
+    ids = [name for name in (USER_ID, ITEM_ID) if name in kind.roles]
+    problems, typed = [F.col(PROBLEM), *(id_problem(raw, name, kind) for name in ids)], {}
+    if RANK in raw.columns:
+        typed[RANK] = _number(raw, RANK)
+    if TIMESTAMP in raw.columns:
+        typed[TIMESTAMP] = times.seconds(raw, _number(raw, TIMESTAMP), time_pattern)
+    for name, value in typed.items():
+        wrong = _problem_text(name, "is not a number" if name == RANK else "is not a time")
+        problems.append(F.when(value.isNull(), F.coalesce(wrong, F.lit(f"{name} is missing"))))
+    problems += [_misread(name, kind) for name, of in raw.dtypes if name.startswith(ATTRIBUTE) and of == "string"]
+    return raw.withColumns(typed | {PROBLEM: F.coalesce(*problems), "row": F.monotonically_increasing_id()})
 
 
 def with_separate_genres(items: DataFrame) -> DataFrame:

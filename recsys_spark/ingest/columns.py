@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from recsys_spark.core.errors import InputError
 from recsys_spark.core.schema import (
+    ATTRIBUTE,
     COUNT,
     EVENT,
     GENRES,
     ITEM_ID,
     ORDER_ID,
     PRICE,
+    RANK,
     RATING,
     TIMESTAMP,
     TITLE,
@@ -49,6 +51,7 @@ NAMES = {
     TITLE: "title movietitle booktitle name productname itemname prodname".split(),
     GENRES: "genres genre categories category".split(),
     YEAR: "year releaseyear yearofpublication".split(),
+    RANK: "rank position pos slot rn rownumber".split(),
 }
 
 
@@ -60,6 +63,7 @@ class Kind:
     roles: tuple[str, ...]
     required: int  # how many of the first roles must be present
     prefix: str | None = None  # of its settings: `columns`, `query` and `encoding`
+    others: str | None = None  # what its columns with no role are kept as, if they are kept
 
     @property
     def encoding_setting(self) -> str:
@@ -69,7 +73,11 @@ class Kind:
 EVENT_LOG = Kind(
     "events", (USER_ID, ITEM_ID, RATING, TIMESTAMP, COUNT, EVENT, ORDER_ID, PRICE, TITLE, GENRES), 2, "data."
 )
-CATALOGUE = Kind("catalogue", (ITEM_ID, TITLE, GENRES, YEAR), 1, "data.item_")
+CATALOGUE = Kind("catalogue", (ITEM_ID, TITLE, GENRES, YEAR), 1, "data.item_", "for rules")
+USERS = Kind("users", (USER_ID,), 1, "data.user_", "attribute")
+STOCK_OUTS = Kind("stock-outs", (ITEM_ID,), 1, None, "attribute")
+LISTS = Kind("lists", (USER_ID, ITEM_ID, RANK), 3)
+IMPRESSIONS = Kind("impressions", (USER_ID, ITEM_ID, TIMESTAMP), 2)
 PAIRS = Kind("pairs", (USER_ID, ITEM_ID), 2)
 USER_LIST = Kind("user list", (USER_ID,), 1)
 ITEM_LIST = Kind("item list", (ITEM_ID,), 1)
@@ -113,6 +121,11 @@ def key(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.lower())
 
 
+def attribute_column(name: str) -> str:
+    """The dataset's column for an attribute of users. It is ASCII, so that it needs no quoting."""
+    return ATTRIBUTE + re.sub("[^a-z0-9]", lambda letter: f"_{ord(letter[0]):x}", key(name))
+
+
 def by_name(given: Sequence[str] | None) -> list[tuple[str, str]]:
     """A `columns` setting as (role, column name); empty if it gives the columns in order."""
     entries = [entry.partition(":") for entry in given or ()]
@@ -134,7 +147,7 @@ def candidates(names: Sequence[str], kind: Kind) -> dict[str, list[list[int]]]:
 def assign(head: Head, kind: Kind, given: Sequence[str] | None, where: str) -> Reading:
     roles, skipped = _as_given(head, kind, given, where)
     named = frozenset(roles)
-    if given and kind is CATALOGUE and not by_name(given):
+    if given and kind.others and not by_name(given):
         head = Head(tuple(given), head.rows)
     for role, groups in candidates(head.names, kind).items():
         free = [columns for group in groups if (columns := sorted(set(group) - skipped - set(roles.values())))]

@@ -38,7 +38,7 @@ BLOCK = 2000  # users who share a random stream, so that partitioning changes no
 
 @dataclass(frozen=True)
 class World:
-    files: ClassVar[tuple[str, str]] = "ratings", "movies"
+    files: ClassVar[tuple[str, ...]] = "ratings", "movies"
     columns: ClassVar[str] = "userId long, movieId long, rating int, timestamp long"
 
     seed: int
@@ -103,6 +103,10 @@ class World:
         )
         return pa.record_batch(list(columns), [column.split()[0] for column in World.columns.split(", ")])
 
+    def side_tables(self) -> list[pa.Table]:
+        """The `files` after the first."""
+        return [self.catalogue()]
+
     def catalogue(self) -> pa.Table:
         random = np.random.default_rng([self.seed, 0, 1])
         genres, first, second = GENRES.split(), _FIRST.split(), _SECOND.split()
@@ -159,11 +163,11 @@ def _picks(
     return items, years
 
 
-def write(spark: SparkSession, world: World, folder: Location, parquet: bool) -> tuple[Location, Location]:
-    """The events and the catalogue, as CSV files or as Parquet. Existing ones are never overwritten."""
-    ratings, movies = (folder / f"{name}.{'parquet' if parquet else 'csv'}" for name in world.files)
-    if ratings.exists() or movies.exists():
-        raise InputError(f"{folder} holds {ratings.name} or {movies.name} already; name another folder")
+def write(spark: SparkSession, world: World, folder: Location, parquet: bool) -> list[Location]:
+    """The world's files, as CSV or as Parquet. Existing ones are never overwritten."""
+    ratings, *others = files = [folder / f"{name}.{'parquet' if parquet else 'csv'}" for name in world.files]
+    if existing := [file.name for file in files if file.exists()]:
+        raise InputError(f"{folder} holds {existing[0]} already; name another folder")
     shared, blocks = spark.sparkContext.broadcast(world), -(-len(world.counts) // BLOCK)
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -182,6 +186,7 @@ def write(spark: SparkSession, world: World, folder: Location, parquet: bool) ->
                 with part.open() as rows:
                     shutil.copyfileobj(rows, file)
         parts.delete()
-    with movies.replacing() as draft:
-        (pq.write_table if parquet else pyarrow.csv.write_csv)(world.catalogue(), draft)
-    return ratings, movies
+    for target, side in zip(others, world.side_tables(), strict=True):
+        with target.replacing() as draft:
+            (pq.write_table if parquet else pyarrow.csv.write_csv)(side, draft)
+    return files

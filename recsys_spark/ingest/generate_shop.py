@@ -12,13 +12,14 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.ingest.generate import START, YEAR, YEARS, World
+from recsys_spark.ingest.generate import BLOCK, START, YEAR, YEARS, World
 
 OPENING, WEEK = 1_704_067_200, 7 * 86_400  # 2024
 CARTED, BOUGHT, BOUGHT_AGAIN, RETURNED = 0.6, 0.7, 0.85, 0.02  # the chance of each step
 CONSUMABLES = 0.3
 EVENTS_PER_VIEW = 2.2  # about
 KINDS = "view", "dislike", "add_to_cart", "purchase", "return"
+COUNTRIES = "France", "Germany", "Italy", "Spain"
 DEPARTMENTS = "Bakery Bath Drinks Garden Gifts Kitchen Lighting Office Pantry Pets Toys Travel"
 _FIRST = "Blue Classic Compact Daily Deluxe Fresh Large Mini Organic Rustic Spiced Striped"
 _SECOND = "Basket Blend Candle Coffee Jar Kit Lamp Mug Notebook Soap Tea Towel"
@@ -26,7 +27,7 @@ _SECOND = "Basket Blend Candle Coffee Jar Kit Lamp Mug Notebook Soap Tea Towel"
 
 @dataclass(frozen=True)
 class Shop(World):
-    files: ClassVar[tuple[str, str]] = "events", "products"
+    files: ClassVar[tuple[str, ...]] = "events", "products", "customers"
     columns: ClassVar[str] = (
         "customer_id long, product_id long, event_type string, timestamp long, order_id long, quantity int, "
         "price double"
@@ -79,6 +80,20 @@ class Shop(World):
         rows = np.lexsort((when, users[views]))
         table = pa.record_batch(columns, [column.split()[0] for column in self.columns.split(", ")])
         return table.take(rows[when[rows] < OPENING + YEAR])
+
+    def side_tables(self) -> list[pa.Table]:
+        return [self.catalogue(), self.users()]
+
+    def users(self) -> pa.Table:
+        """Each customer's country, which leans with their taste. One in fifty has signed up and done nothing yet."""
+        size, factors = len(self.counts), self.centres.shape[1]
+        blocks = range(-(-size // BLOCK))
+        tastes = np.vstack(
+            [np.random.default_rng([self.seed, block]).normal(size=(BLOCK, factors)) for block in blocks]
+        )
+        ids = np.arange(1, size + size // 50 + 1)
+        leaning = np.append(2 * (tastes[:size, 0] > 0) + (tastes[:size, -1] > 0), ids[size:] % 4)
+        return pa.table({"customer_id": ids, "country": np.array(COUNTRIES)[leaning]}).filter(ids % 20 > 0)
 
     def catalogue(self) -> pa.Table:
         (prices, lasts), numbers = self.products, np.arange(len(self.quality))

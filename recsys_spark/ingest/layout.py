@@ -10,7 +10,7 @@ from itertools import islice
 
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError
-from recsys_spark.ingest.columns import CATALOGUE, EVENT_LOG, NAMES, SKIP, Head, Kind, by_name, candidates, key
+from recsys_spark.ingest.columns import EVENT_LOG, NAMES, SKIP, Head, Kind, by_name, candidates, key
 from recsys_spark.ingest.formats import TOO_LONG, Format, lines
 from recsys_spark.ingest.times import is_number, looks_like_time
 from recsys_spark.storage.location import Location
@@ -69,7 +69,7 @@ def sniff(file: Location, form: Format, kind: Kind, given: Sequence[str] | None)
     if at is None:
         at = next(at for at, row in enumerate(rows) if len(row) >= min(width, 2) or is_number(row[0]))  # past titles
         has_header = _reads_as_header(rows[at], rows[at + 1 :])
-    if kind is CATALOGUE:  # its last fields may be empty in most rows
+    if kind.others:  # its last fields may be empty in most rows
         width = len(given) if given and not named else max(map(len, rows))
     names = rows[at] if has_header else tuple(f"_c{column}" for column in range(width))
     quoted, line_end = any('"' in line for line in head), "\r" if head[0].endswith("\r") else "\n"

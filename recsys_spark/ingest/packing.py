@@ -27,7 +27,7 @@ from recsys_spark.core.schema import (
     TITLE,
     USER_ID,
 )
-from recsys_spark.core.tasks import declared
+from recsys_spark.core.tasks import declared, forget_zip_importers
 from recsys_spark.ingest.event_kinds import Kinds, key
 
 CHUNK = 1 << 20  # rows that a task packs at a time
@@ -79,6 +79,7 @@ class Packing:
                     length = len(next(iter(given.values())))
                     columns = {name: given.get(name, pa.nulls(length)).cast(kind) for name, kind in fields.items()}
                     yield from pa.table(columns).to_batches()
+            forget_zip_importers()
 
         columns = [*(declared(events, name) for name in kept), f"{EVENTS} binary", f"{TALLY} string", f"{COUNT} long"]
         return events.mapInArrow(task, ", ".join(columns))  # type: ignore[arg-type]

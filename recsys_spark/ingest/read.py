@@ -142,6 +142,10 @@ class Source:
         kept = {role: fields[at] for role, at in reading.roles.items()}
         if self.kind is EVENT_LOG:
             kept |= {ignored.other(reading.head.names[at]): fields[at] for at in reading.others}
+        elif self.kind.others and self.kind is not CATALOGUE:
+            for at in (at for at in reading.others if columns.key(reading.head.names[at])):
+                if kept.setdefault(columns.attribute_column(reading.head.names[at]), fields[at]) != fields[at]:
+                    raise InputError(f'{self.name} has two columns called "{reading.head.names[at]}"; rename one')
         taken = {"", *self.kind.roles, *ADDED}
         for at, name in enumerate(reading.head.names if self.kind is CATALOGUE else ()):
             if name.lower() not in taken and at not in reading.skipped:
@@ -177,8 +181,8 @@ class Source:
         for reading in self.readings:
             for at, name in enumerate(reading.head.names):
                 roles = " and ".join(role for role, each in reading.roles.items() if each == at)
-                kept = self.kind is CATALOGUE and name and at not in reading.skipped
-                found.append((name or f"_c{at}", roles or ("for rules" if kept else "ignored")))
+                kept = columns.key(name) and at not in reading.skipped and self.kind.others
+                found.append((name or f"_c{at}", roles or kept or "ignored"))
         return list(dict.fromkeys(found))
 
     def describe(self, file: str, fields: Sequence[str], problem: str) -> str:

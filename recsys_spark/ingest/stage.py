@@ -4,8 +4,8 @@ from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.core.errors import InputError
-from recsys_spark.core.schema import FIELDS, PROBLEM, SOURCE_FILE
-from recsys_spark.ingest import clean
+from recsys_spark.core.schema import FIELDS, PROBLEM, SOURCE_FILE, TIMESTAMP
+from recsys_spark.ingest import clean, times
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import Location
 
@@ -56,11 +56,11 @@ def strictly(table: DataFrame, source: Source, folder: Location) -> DataFrame:
     return staged.drop(PROBLEM, SOURCE_FILE, FIELDS)
 
 
-def id_table(spark: SparkSession, source: Source, folder: Location) -> DataFrame:
-    """A list of users, items or pairs, with `row`, which increases in the file's order."""
+def id_table(spark: SparkSession, source: Source, folder: Location, time_format: str | None = None) -> DataFrame:
+    """Read and stage a table of IDs; see `clean.side_table`."""
     raw = source.read(spark, folder / "copies")
-    problem = F.coalesce(PROBLEM, *(clean.id_problem(raw, name, source.kind) for name in source.kind.roles))
-    row = F.monotonically_increasing_id().alias("row")
-    return strictly(
-        raw.select(*source.kind.roles, row, problem.alias(PROBLEM), SOURCE_FILE, FIELDS), source, folder / "rows"
-    )
+    sample = [text for each in source.readings for text in each.values(TIMESTAMP)]
+    pattern = (
+        times.pattern_of(sample, lambda: raw, source.name) if sample and not time_format else None
+    ) or time_format
+    return strictly(clean.side_table(raw, source.kind, pattern), source, folder / "rows")

@@ -5,29 +5,46 @@ import numpy as np
 from recsys_spark.core.jit import kernel
 
 
+@kernel(fastmath={"reassoc", "contract"})
+def _note_likeness(vectors: np.ndarray, item: int, pool: np.ndarray, likeness: np.ndarray) -> None:
+    """Raise each candidate's likeness to its cosine with a listed item, in whichever space that is highest."""
+    for space in vectors:
+        for at, candidate in enumerate(pool):
+            cosine = np.float32(0)
+            for k in range(space.shape[1]):
+                cosine += space[item, k] * space[candidate, k]
+            likeness[at] = max(likeness[at], cosine)
+
+
 @kernel()
 def extend_lists(
-    items: np.ndarray, scores: np.ndarray, rows: np.ndarray, upto: int, pool: np.ndarray, values: np.ndarray,
-    genre_indptr: np.ndarray, genres: np.ndarray, n_genres: int, cap: int, diversity: float,
+    items: np.ndarray, upto: np.ndarray, pool: np.ndarray, merit: np.ndarray, genre_indptr: np.ndarray,
+    genres: np.ndarray, n_genres: int, cap: int, diversity: float, vectors: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
-    """Extend each list from its candidate `pool`, best first. `diversity` penalises genres already in the list."""
-    added = np.zeros((len(rows), items.shape[1]), np.bool_)
+    """Extend each list to its length `upto` from its `pool`, whose `merit` descends. Returns each new entry's
+    position in the pool, and -1 elsewhere.
+
+    `diversity` penalises likeness to the list: by [spaces, items, width] unit `vectors` or, with no spaces, by genres.
+    """
+    picks = np.full(items.shape, -1, np.int32)
     used, listed = np.zeros(n_genres, np.int32), np.zeros(len(genre_indptr), np.bool_)
-    for at, row in enumerate(rows):
-        size = (pool[at] >= 0).sum()
+    likeness = np.empty(pool.shape[1], np.float32)
+    for row in range(len(items)):
+        size = (pool[row] >= 0).sum()
         if size == 0:
             continue
-        width, start = max(values[at, 0] - values[at, size - 1], 1e-20), 0
-        for slot in range(upto):
+        width, start, likeness[:] = max(merit[row, 0] - merit[row, size - 1], 1e-20), 0, 0
+        for slot in range(upto[row]):
             if items[row, slot] < 0:
                 best, best_utility = -1, -np.inf
                 for candidate in range(start, size):
-                    item = pool[at, candidate]
+                    item = pool[row, candidate]
                     fits, overlap = not listed[item], 0.0
                     for entry in range(genre_indptr[item], genre_indptr[item + 1]):
                         fits &= used[genres[entry]] < cap
                         overlap += min(used[genres[entry]], 1) / (genre_indptr[item + 1] - genre_indptr[item])
-                    utility = (1 - diversity) * (values[at, candidate] - values[at, 0]) / width - diversity * overlap
+                    overlap = likeness[candidate] if len(vectors) else overlap
+                    utility = (1 - diversity) * (merit[row, candidate] - merit[row, 0]) / width - diversity * overlap
                     if fits and utility > best_utility:
                         best, best_utility = candidate, utility
                     if diversity == 0:
@@ -36,11 +53,12 @@ def extend_lists(
                             break
                 if best < 0:
                     break
-                items[row, slot], scores[row, slot], added[at, slot] = pool[at, best], values[at, best], True
+                items[row, slot], picks[row, slot] = pool[row, best], best
             listed[items[row, slot]] = True
+            _note_likeness(vectors, items[row, slot], pool[row, :size], likeness)
             for entry in range(genre_indptr[items[row, slot]], genre_indptr[items[row, slot] + 1]):
                 used[genres[entry]] += 1
         used[:] = 0
         for item in items[row]:
             listed[item] = False
-    return added
+    return picks

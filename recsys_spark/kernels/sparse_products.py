@@ -1,8 +1,91 @@
 """Sparse products between users' interactions and item-to-item weights."""
 
 import numpy as np
+from scipy import sparse
 
+from recsys_spark.core.interactions import offsets
 from recsys_spark.core.jit import kernel
+from recsys_spark.core.threads import thread_map
+
+Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # int64 offsets, int32 columns and float32 values
+
+
+def csr(matrix: sparse.spmatrix) -> Csr:
+    matrix = matrix.tocsr()
+    indices, values = matrix.indices.astype(np.int32, copy=False), matrix.data.astype(np.float32, copy=False)
+    return matrix.indptr.astype(np.int64), indices, values
+
+
+@kernel(_nrt=False, forceinline=True)
+def add_row_product(left: Csr, row: int, right: Csr, sums: np.ndarray, touched: np.ndarray) -> int:
+    """Add one row of `left @ right` to zeroed `sums`. Its columns go to `touched`, and their number is returned."""
+    indptr, columns, values = right
+    count = np.uint64(0)
+    for entry in range(left[0][row], left[0][row + 1]):
+        middle, share = left[1][entry], left[2][entry]
+        for at in range(np.uint64(indptr[middle]), np.uint64(indptr[middle + 1])):
+            column = np.uint32(columns[at])
+            before = sums[column]
+            after = before + share * values[at]
+            touched[count] = column
+            count += np.uint64(before == 0)
+            sums[column] = after if after != 0 else np.float32(1e-37)  # zero means untouched
+    return int(count)
+
+
+@kernel()
+def product_at(left: Csr, right: Csr, n_columns: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Some entries of `left @ right`. It is quickest when the entries of a row are together."""
+    sums, touched = np.zeros(n_columns, np.float32), np.empty(n_columns + 1, np.int32)
+    out, count = np.empty(len(rows), np.float32), 0
+    for at, row in enumerate(rows):
+        if at == 0 or row != rows[at - 1]:
+            for column in touched[:count]:
+                sums[column] = 0
+            count = add_row_product(left, row, right, sums, touched)
+        out[at] = sums[columns[at]]
+    return out
+
+
+@kernel()
+def _strongest_of_rows(
+    first: int, last: int, left: Csr, right: Csr, importance: np.ndarray, kept: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    sums, touched = np.zeros(len(importance), np.float32), np.empty(len(importance) + 1, np.int32)
+    counts, sizes = np.zeros(last - first, np.int64), np.empty(len(importance), np.float32)
+    columns, values = np.empty((last - first) * kept, np.int32), np.empty((last - first) * kept, np.float32)
+    filled = 0
+    for row in range(first, last):
+        count, start, floor, ties = add_row_product(left, row, right, sums, touched), filled, np.float32(0), 0
+        for at in range(count):
+            sizes[at] = abs(sums[touched[at]]) * importance[touched[at]]
+        if count > kept:
+            floor = np.partition(sizes[:count], count - kept)[count - kept]
+            ties = kept - (sizes[:count] > floor).sum() if floor > 0 else 0
+        for at in range(count):
+            if sizes[at] > floor or (sizes[at] == floor and ties > 0):
+                ties -= sizes[at] == floor
+                columns[filled], values[filled] = touched[at], sums[touched[at]]
+                filled += 1
+            sums[touched[at]] = 0
+        counts[row - first] = filled - start
+    return counts, columns[:filled].copy(), values[:filled].copy()
+
+
+def pruned_product(
+    left: sparse.spmatrix, right: sparse.spmatrix, kept: int, importance: np.ndarray | None = None
+) -> sparse.csr_matrix:
+    """`left @ right` with each row's `kept` largest magnitudes, after weighing the columns by `importance`.
+
+    The whole product is never held.
+    """
+    (n_rows, _), (_, n_columns) = left.shape, right.shape
+    sides, weights = (csr(left), csr(right)), np.ones(n_columns) if importance is None else importance
+    args, step = (*sides, weights.astype(np.float32), min(kept, n_columns)), max(512, n_rows // 256)
+    starts = range(0, max(n_rows, 1), step)
+    parts = thread_map(lambda first: _strongest_of_rows(first, min(first + step, n_rows), *args), starts)
+    counts, columns, values = (np.concatenate(each) for each in zip(*parts, strict=True))
+    return sparse.csr_matrix((values, columns, offsets(counts)), (n_rows, n_columns))
 
 
 @kernel()
@@ -51,12 +134,11 @@ def weighted_sums(
 
 
 @kernel()
-def largest_weight_terms(
-    indptr: np.ndarray, sources: np.ndarray, strength: np.ndarray, targets: np.ndarray, weights: np.ndarray,
-    wanted: np.ndarray,
-) -> np.ndarray:  # fmt: skip
+def largest_weight_terms(left: Csr, right: Csr, n_columns: int, wanted: np.ndarray) -> np.ndarray:
+    """For [rows, n] columns of `left @ right`, the entry of `left` whose term adds most to each, or -1."""
+    (indptr, sources, strength), (starts, targets, weights) = left, right
     out = np.full(wanted.shape, -1, np.int64)
-    best, slot_of = np.zeros(wanted.shape, np.float32), np.full(len(targets), -1, np.int32)
+    best, slot_of = np.zeros(wanted.shape, np.float32), np.full(n_columns, -1, np.int32)
     for user in range(len(wanted)):
         if wanted[user].max() < 0:
             continue
@@ -65,7 +147,8 @@ def largest_weight_terms(
                 slot_of[target] = slot
         for at in range(indptr[user], indptr[user + 1]):
             if sources[at] >= 0 and strength[at] > 1e-4:
-                to, by = targets[sources[at]], weights[sources[at]]
+                to = targets[starts[sources[at]] : starts[sources[at] + 1]]
+                by = weights[starts[sources[at]] : starts[sources[at] + 1]]
                 for k in range(len(to)):
                     slot = slot_of[to[k]]
                     if slot >= 0 and strength[at] * by[k] > best[user, slot]:

@@ -13,6 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from recsys_spark.core.interactions import positions_among
 from recsys_spark.core.jit import kernel
+from recsys_spark.kernels.sparse_products import Csr, add_row_product
 
 # [users, n] item indices and scores, the best first. A short list ends in -1 and -inf.
 Ranked = tuple[np.ndarray, np.ndarray]
@@ -22,9 +23,12 @@ class Masks(Protocol):
     """Which items may be recommended to a batch of users."""
 
     allowed: np.ndarray  # bool [items]
-    barred: tuple[np.ndarray, np.ndarray]  # by user: offsets, and items ascending within a user
 
     def __len__(self) -> int: ...
+
+    def barred_spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """[users, 4] bounds of two ascending runs in an array of barred items: the user's own, and their group's."""
+        ...
 
 
 USER_TILE = 512
@@ -64,10 +68,13 @@ def _contains(ascending: np.ndarray, low: int, high: int, item: int) -> bool:
 
 
 @_inlined
-def _offer(lists: np.ndarray, user: int, item: int, score: float, indptr: np.ndarray, barred: np.ndarray) -> float:
+def _offer(lists: np.ndarray, user: int, item: int, score: float, spans: np.ndarray, barred: np.ndarray) -> float:
     """Put an item in a user's list if it is good enough and not barred. Returns the score to beat from now on."""
     kept, key = lists[user], _key(score, item)
-    if key > kept[0] and not _contains(barred, indptr[user], indptr[user + 1], item):
+    if key > kept[0] and not (
+        _contains(barred, spans[user, 0], spans[user, 1], item)
+        or _contains(barred, spans[user, 2], spans[user, 3], item)
+    ):
         for low in range(0, len(kept) - 1, _RUN):
             run = kept[low : low + _RUN + 1]
             if run[0] < key and run[-1] != _EMPTY:
@@ -89,7 +96,7 @@ def _unpacked(keys: np.ndarray) -> Ranked:
 
 def _ranked(fill: Callable[..., None], batch: Masks, n: int, *args: object) -> Ranked:
     lists = np.full((len(batch), n), _EMPTY)
-    fill(lists, *batch.barred, *args)
+    fill(lists, *batch.barred_spans(), *args)
     return _unpacked(lists)
 
 
@@ -128,6 +135,16 @@ def of_scores(batch: Masks, candidates: np.ndarray, values: np.ndarray, n: int) 
         np.ascontiguousarray(values, np.float32),
         batch.allowed,
     )
+
+
+def of_ragged(batch: Masks, indptr: np.ndarray, items: np.ndarray, values: np.ndarray, n: int) -> Ranked:
+    """Top-N of each user's own candidates, in CSR form."""
+    return _ranked(_scan_ragged, batch, n, indptr, items, values, batch.allowed)
+
+
+def of_product(batch: Masks, left: Csr, right: Csr, baseline: np.ndarray, n: int) -> Ranked:
+    """Top-N of the sparse product `left @ right`, less each item's `baseline`, where that is above zero."""
+    return _ranked(_scan_product, batch, n, left, right, baseline, batch.allowed)
 
 
 def of_order(batch: Masks, order: np.ndarray, n: int) -> np.ndarray:
@@ -194,7 +211,7 @@ def _mask_barred(values: np.ndarray, barred: np.ndarray, places: np.ndarray) -> 
 
 @_inlined
 def _filter_and_rescore(
-    lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
+    lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, users: np.ndarray, live: np.ndarray, most: np.ndarray,
     rounding: float, block: np.ndarray, start: int, ids: np.ndarray, vectors: np.ndarray, places: np.ndarray,
     floors: np.ndarray,
 ) -> None:  # fmt: skip
@@ -204,7 +221,7 @@ def _filter_and_rescore(
         user, values, slack = live[row], block[row], rounding * most[row]
         bar = np.float32(-np.inf)
         if start == 0:  # an empty list takes the tile's best first, so that few entries go in only to be pushed out
-            _mask_barred(values, barred[indptr[user] : indptr[user + 1]], places)
+            _mask_barred(values, barred[spans[user, 0] : spans[user, 1]], places)
             bar = _threshold(values, n + n // 4 + 4, most[row])
         for _ in range(2 if start == 0 else 1):
             floor = max(bar, floors[user] - slack)
@@ -215,14 +232,14 @@ def _filter_and_rescore(
                     bits &= bits - 1
                     if values[at] >= floor and start + at < len(ids):
                         values[at], score = np.nan, _dot(users, user, vectors, start + at)
-                        floors[user] = _offer(lists, user, ids[start + at], score, indptr, barred)
+                        floors[user] = _offer(lists, user, ids[start + at], score, spans, barred)
                         floor = max(bar, floors[user] - slack)
             bar = np.float32(-np.inf)
 
 
 @kernel()
 def _tiles(
-    lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
+    lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, users: np.ndarray, user_norms: np.ndarray,
     ids: np.ndarray, vectors: np.ndarray, norms: np.ndarray, places: np.ndarray,
 ) -> None:  # fmt: skip
     width = users.shape[1]
@@ -250,14 +267,14 @@ def _tiles(
             np.dot(packed[:n_live], vectors[start : start + ITEM_TILE].T, block[:n_live])
             scores = block[:n_live]
             _filter_and_rescore(
-                lists, indptr, barred, users, live, bounds, rounding, scores, start, ids, vectors, places, floors
+                lists, spans, barred, users, live, bounds, rounding, scores, start, ids, vectors, places, floors
             )
 
 
 @_inlined
 def _scan(
     lists: np.ndarray,
-    indptr: np.ndarray,
+    spans: np.ndarray,
     barred: np.ndarray,
     candidates: np.ndarray,
     values: np.ndarray,
@@ -275,14 +292,39 @@ def _scan(
                 at = group + np.int64(trailing_zeros(bits))
                 bits &= bits - 1
                 if scores[at] >= floor and items[at] >= 0 and allowed[items[at]]:
-                    floor = max(floor, _offer(lists, user, items[at], scores[at], indptr, barred))
+                    floor = max(floor, _offer(lists, user, items[at], scores[at], spans, barred))
 
 
 @_inlined
-def _walk(lists: np.ndarray, indptr: np.ndarray, barred: np.ndarray, order: np.ndarray) -> None:
+def _scan_ragged(
+    lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, indptr: np.ndarray, items: np.ndarray,
+    values: np.ndarray, allowed: np.ndarray,
+) -> None:  # fmt: skip
+    for user in range(len(lists)):
+        for at in range(indptr[user], indptr[user + 1]):
+            if allowed[items[at]]:
+                _offer(lists, user, items[at], values[at], spans, barred)
+
+
+@kernel()
+def _scan_product(
+    lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, left: Csr, right: Csr, baseline: np.ndarray,
+    allowed: np.ndarray,
+) -> None:  # fmt: skip
+    sums, touched = np.zeros(len(allowed), np.float32), np.empty(len(allowed) + 1, np.int32)
+    for user in range(len(lists)):
+        floor = np.float32(1e-30)
+        for item in touched[: add_row_product(left, user, right, sums, touched)]:
+            score, sums[item] = sums[item] - baseline[item], 0
+            if score >= floor and allowed[item]:
+                floor = max(floor, _offer(lists, user, item, score, spans, barred))
+
+
+@_inlined
+def _walk(lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, order: np.ndarray) -> None:
     for user in range(len(lists)):
         for rank in range(len(order)):
-            if _offer(lists, user, order[rank], np.float32(-rank), indptr, barred) > -np.inf:
+            if _offer(lists, user, order[rank], np.float32(-rank), spans, barred) > -np.inf:
                 break
 
 

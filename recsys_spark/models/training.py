@@ -14,6 +14,7 @@ from recsys_spark.dataset.bots import Cap
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.holdout import hold_out
 from recsys_spark.evaluation.listing import Listing
+from recsys_spark.features.groups import Groups
 from recsys_spark.scoring.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Training:
         self.scale, self.split, self.seed = loaded.dataset.scale, loaded.dataset.split, loaded.seed
         self.timed, self.visit, self.listing = loaded.dataset.has_order, loaded.dataset.visit, loaded.listing
         self.has_other_kinds, self.repeat_share = loaded.dataset.has_other_kinds, loaded.dataset.repeat_share
+        self.attributes = loaded.dataset.attributes
         self.n_items = loaded.dataset.counts["items"]
 
     @cached_property
@@ -100,6 +102,14 @@ class Training:
     def cluster(self) -> "SparkEvents":
         assert self._loaded.cluster is not None
         return self._loaded.cluster
+
+    def groups(self, column: str, ranges: bool) -> Groups:
+        """The groups of users by an attribute: by its common values or, with `ranges`, by its deciles."""
+        if not ranges:
+            return Groups(column, self._loaded.dataset.groups(column)["value"].to_numpy())
+        values = self._loaded.users.attribute(column)
+        values = values[~np.isnan(values)]
+        return Groups(column, np.unique(np.quantile(values if len(values) else [0.0], np.arange(10) / 10)), True)
 
     def random(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)

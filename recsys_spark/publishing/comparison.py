@@ -23,6 +23,7 @@ class Erasures(NamedTuple):
     users: int = 0
     rows: int = 0
     distinct: int = 0
+    described: int = 0  # at most this many of them were in `--users`
 
     @classmethod
     def since(cls, spark: SparkSession, dataset: Dataset, erased: Erased) -> "Erasures":
@@ -31,7 +32,7 @@ class Erasures(NamedTuple):
         users = dataset.frame(spark)
         sizes = (name if name in users.columns else F.size(ITEMS) for name in (INPUT_EVENTS, DISTINCT_EVENTS))
         found = users.where(erased.among(users)).select(F.count("*"), *map(F.sum, sizes)).collect()[0]
-        return cls(*(each or 0 for each in found))
+        return cls(found[0], found[1] or 0, found[2] or 0, len(erased) - dataset.manifest["erased_users"])
 
 
 def of_age(data: Manifest, modified: float | None, settings: Settings) -> list[Check]:
@@ -98,6 +99,8 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
     copies, copies_before = 1 - counts[distinct] / counts["input_rows"], 1 - distinct_before / max(rows_before, 1)
     rise("duplicate rows", copies, copies_before, limits.max_duplicate_rise, "rows are copies of others")
     fall("users", counts["users"], before["users"] - erased.users, user_limit)
+    if before["described_users"]:
+        fall("users in --users", counts["described_users"], before["described_users"] - erased.described, user_limit)
     # A run may go without its catalogue, unless that would bring withdrawn items back.
     needed = counts["catalogue_items"] or before["catalogue_items"] < before["items"]
     if before["catalogue_items"] and needed and settings.rules.catalogue_only:
@@ -108,7 +111,8 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
             published["trained_rows"] - erased.rows, distinct_before if copies < copies_before else rows_before
         )
         fall("rows trained on", run["trained_rows"], enough, row_limit)
-    if run["champion"] == published["champion"]:
+    same_arms = run["settings"]["experiment"]["arms"] == published["settings"].get("experiment", {}).get("arms")
+    if run["champion"] == published["champion"] and same_arms:
         shorter = min(1, run["settings"]["top_n"] / published["settings"]["top_n"])
         fall(
             "items listed",

@@ -10,12 +10,12 @@ from recsys_spark.core.schema import USER_ID
 from recsys_spark.core.settings_group import as_list
 from recsys_spark.core.terminal import log
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.ingest.read import Source
+from recsys_spark.ingest.inputs import Inputs
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.output import Output
 
 
-def users_to_erase(spark: SparkSession, output: Output, events: Source, given: list[str], force: bool) -> list[str]:
+def users_to_erase(spark: SparkSession, output: Output, inputs: Inputs, given: list[str], force: bool) -> list[str]:
     """Each of `given` is one ID, or several with commas. Each must be stored, in the input, or erased already."""
     erased = erased_users.erased(output)
     unknown = {each for text in given for each in (text, *as_list(text)) if not erased.holds(each)}
@@ -27,10 +27,14 @@ def users_to_erase(spark: SparkSession, output: Output, events: Source, given: l
 
         def tables() -> Iterator[DataFrame]:
             yield from (Dataset(each).frame(spark, "user_ids") for each in output.finished("datasets"))
+            newcomers = (Dataset(each) for each in output.finished("datasets") if each.manifest["counts"]["newcomers"])
+            yield from (each.frame(spark, "newcomers") for each in newcomers)
             for run in output.finished("runs"):
                 if run.manifest["verdict"] == "partial":
                     yield spark.read.parquet((run.location / "recommendations").pattern)
-            yield events.read(spark, scratch)
+            yield inputs.events.read(spark, scratch / "events")
+            if inputs.users:
+                yield inputs.users.read(spark, scratch / "users")
 
         for table in tables():
             text = as_text_column(table, USER_ID)

@@ -3,14 +3,20 @@
 from contextlib import suppress
 
 from recsys_spark.core import schema
+from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import POINTER_VERSION, Folder, Output
+
+
+def tables_of(run: Location) -> list[str]:
+    """A run outside an experiment has no arms, and one of format 1 has fewer tables still."""
+    return [name for name in schema.TABLES if (run / name).exists()]
 
 
 def point_at(output: Output, run: Folder, catalog_schema: str | None) -> None:
     """Publish. Call this with the output locked. If it fails, the views go back to the run that is still published."""
     if replaced := output.current_if_readable():
         output.use(replaced.location)  # a reader may have it open
-    tables = {name: f"runs/{run.id}/{name}" for name in schema.TABLES}
+    tables = {name: f"runs/{run.id}/{name}" for name in tables_of(run.location)}
     try:
         if catalog_schema:  # first, so that an unreachable catalog stops the publish
             _point_views(run, catalog_schema)
@@ -24,10 +30,10 @@ def point_at(output: Output, run: Folder, catalog_schema: str | None) -> None:
 
 
 def _point_views(run: Folder | None, catalog_schema: str) -> None:
-    """With no run, the views are dropped. Every view is tried, and then the first failure is raised."""
+    """The view of a table that the run lacks is dropped. Every view is tried, and then the first failure is raised."""
     from recsys_spark.core import session
 
-    failures = []
+    failures, present = [], tables_of(run.location) if run else []
     with session.running() as spark:
         spark.sql(f"CREATE SCHEMA IF NOT EXISTS {catalog_schema}")
         for name in schema.TABLES:
@@ -35,7 +41,7 @@ def _point_views(run: Folder | None, catalog_schema: str) -> None:
             try:
                 spark.sql(
                     f"CREATE OR REPLACE VIEW {view} AS SELECT * FROM parquet.`{path}`"
-                    if run
+                    if name in present
                     else f"DROP VIEW IF EXISTS {view}"
                 )
             except Exception as error:

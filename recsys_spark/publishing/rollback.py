@@ -1,7 +1,9 @@
 """Publishing an earlier run again, unless it lists what has been barred or erased since."""
 
 from functools import partial
+from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,13 +14,12 @@ from recsys_spark.core.ids import converted, is_in, positions
 from recsys_spark.core.schema import EXCLUDED, ITEM_ID, ITEM_IDX, USER_ID
 from recsys_spark.core.settings import Rules, Settings
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.publishing import pointer
+from recsys_spark.publishing import pointer, stored_rules
 from recsys_spark.storage import erased_users
+from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import Folder, Output
 
-_LISTED = dict.fromkeys(("recommendations", "model_recommendations", "popular_items"), ITEM_ID) | {
-    "similar_items": schema.SIMILAR
-}
+_OF_USERS = "recommendations", "model_recommendations", "buy_again"
 
 
 def rollback(output: Output, run_id: str | None, settings: Settings) -> Folder:
@@ -63,9 +64,11 @@ def _barred_in(target: Folder, runs: list[Folder], output: Output, settings: Set
 def _barred_by(target: Folder, latest: Folder, output: Output, settings: Settings) -> str | None:
     dataset = Dataset(output.open("datasets", latest.manifest["dataset"]))
     ids, in_force = dataset.catalogue[ITEM_ID], Rules(**latest.manifest["settings"]["rules"])
-    blocked = (latest.location / "blocked_items").read_table()[ITEM_ID].to_pylist()
-    barred = (latest.location / "barred_items").read_table()[ITEM_IDX].to_numpy()
-    given = settings.rules.model_copy(update={"catalogue_only": False, "repeats": False})  # the run has applied those
+    stored = stored_rules.read(latest, len(ids))
+    blocked, barred = stored.blocked, np.flatnonzero(~stored.allowed)
+    given = settings.rules.model_copy(
+        update={"catalogue_only": False, "repeats": False, "promotions": ()}
+    )  # the run has applied those
     with resolved_rules(given, dataset, output, settings.data.id_list_encoding) as own:
         allowed = own.allowed.copy()
         exclusions = [pa.Table.from_pandas(own.exclusions.toPandas())] if own.exclusions else []
@@ -85,14 +88,33 @@ def _barred_by(target: Folder, latest: Folder, output: Output, settings: Setting
         )
         return barred | is_in(table, column, [*blocked, *own.blocked])
 
-    for table, column in _LISTED.items():
-        if len(found := (target.location / table).read_table([column], partial(banned, column))):
+    tables = pointer.tables_of(target.location)
+    for table, column in schema.LISTED.items():
+        if table in tables and len(found := (target.location / table).read_table([column], partial(banned, column))):
             return f'the item "{found[column][0]}", which is now blocked, withdrawn or barred by a rule'
-    return next(filter(None, (_excluded_in(target, each, ids) for each in exclusions if len(each))), None)
+    for lists in (target.location / table for table in _OF_USERS if table in tables):
+        excluded = (_excluded_in(lists, each, ids) for each in exclusions if len(each))
+        sold_out = (_unavailable_in(lists, each, dataset) for each in (stored.stock_outs, own.stock_outs) if each)
+        if pair := next(filter(None, chain(excluded, sold_out)), None):
+            return pair
+    return None
 
 
-def _excluded_in(target: Folder, exclusions: pa.Table, ids: pa.ChunkedArray) -> str | None:
-    listed = (target.location / "model_recommendations").rows_with(USER_ID, exclusions[USER_ID], [USER_ID, ITEM_ID])
+def _unavailable_in(lists: Location, stock_outs: pa.Table, dataset: Dataset) -> str | None:
+    ids, attribute = dataset.catalogue[ITEM_ID], stock_outs.column_names[0]
+    listed = lists.rows_with(ITEM_ID, ids.take(pc.unique(stock_outs[ITEM_IDX])), [USER_ID, ITEM_ID])
+    for name in ("users", "newcomers"):
+        users = (dataset.location / name).rows_with(USER_ID, pc.unique(listed[USER_ID]), [USER_ID, attribute])
+        at = positions(listed[USER_ID], users[USER_ID])
+        found = listed.append_column(attribute, users[attribute].take(pa.array(at, mask=at < 0)))
+        found = found.append_column(ITEM_IDX, pa.array(positions(listed[ITEM_ID], ids)))
+        if len(found := found.join(stock_outs, [attribute, ITEM_IDX], join_type="left semi")):
+            return f'the item "{found[ITEM_ID][0]}" for the user "{found[USER_ID][0]}", for whom it is now unavailable'
+    return None
+
+
+def _excluded_in(lists: Location, exclusions: pa.Table, ids: pa.ChunkedArray) -> str | None:
+    listed = lists.rows_with(USER_ID, exclusions[USER_ID], [USER_ID, ITEM_ID])
     users, excluded = converted(exclusions[USER_ID], listed[USER_ID].type), exclusions[EXCLUDED].combine_chunks()
     pairs = pa.table(
         {USER_ID: users.take(pc.list_parent_indices(excluded)), ITEM_IDX: excluded.flatten().cast("int32")}

@@ -6,25 +6,32 @@ from dataclasses import asdict
 from datetime import datetime
 from importlib import metadata
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.batch import jobs
+from recsys_spark.batch.fatigue import SHOWINGS
 from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError, redact
+from recsys_spark.core.settings import LIST_FILE
 from recsys_spark.core.terminal import timed
 from recsys_spark.dataset import describe
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.evaluation import backtest, baselines
-from recsys_spark.publishing import checks, comparison, pointer
+from recsys_spark.evaluation import ab_test, backtest, baselines
+from recsys_spark.publishing import checks, comparison, pointer, stored_rules
 from recsys_spark.publishing.checks import Check
+from recsys_spark.scoring import serialization
+from recsys_spark.scoring.lists import GROUP_TRENDING
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import Folder, Manifest, Output, now
 
 LIBRARIES = "numpy", "numba", "scipy", "pyarrow", "tensorflow", "petastorm", "lightgbm"
+ARM_RESULTS = (
+    "experiment string, arm string, users long, metric string, value double, low double, high double, "
+    "difference double, difference_low double, difference_high double"
+)
 
 
 class DraftRun:
@@ -34,7 +41,11 @@ class DraftRun:
         self.scoring, self.output, self.folder, self.settings = scoring, output, folder, scoring.settings
         self.timings: dict[str, float] = {}
         self.checks: list[Check] = []
-        self.manifest: Manifest = _manifest(scoring, started) | {"run_id": folder.name, "timings": self.timings}
+        self.manifest: Manifest = _manifest(scoring, started) | {
+            "run_id": folder.name,
+            "timings": self.timings,
+            "experiment": None,
+        }
 
     def write_tables(self) -> None:
         scoring, folder = self.scoring, self.folder
@@ -47,43 +58,55 @@ class DraftRun:
             table.withColumns(stamps).select(*schema.TABLES[name]).write.parquet((folder / name).uri)
 
         with timed("backtest", self.timings):
-            sample = self.settings.train.judged_users
-            self.manifest["live"] = backtest.live_metrics(
-                scoring.spark, self.output.current(), scoring.dataset, scoring.rules.repeatable, sample
-            )
+            sample, published = self.settings.train.judged_users, self.output.current()
+            self.manifest["live"] = backtest.live_metrics(scoring.tables, published, scoring.rules.repeatable, sample)
         with timed("score", self.timings):
             lists = scoring.lists().persist()
             try:
-                save("model_recommendations", scoring.flattened(lists))
-                save("recommendations", scoring.flattened(lists.where(F.col(schema.MODEL) == scoring.champion)))
+                save("model_recommendations", scoring.flattened(lists.where(F.col(schema.MODEL) != LIST_FILE)))
+                save("recommendations", scoring.flattened(lists.where(F.col("published"))))
             finally:
                 lists.unpersist()
+        for name in ("similar_items", "bought_together", "buy_again", "trending_items"):
+            with timed(name, self.timings):
+                save(name, getattr(scoring, name)())
         with timed("other tables", self.timings):
-            save("similar_items", scoring.similar_items())
             save("popular_items", scoring.popular_items())
             save("metrics", scoring.metrics(self.manifest["live"]))
+            if arms := scoring.arms:
+                last_time = scoring.dataset.manifest["last_time"]
+                found = self.manifest["experiment"] = ab_test.summary(
+                    arms.experiment, arms.totals(), arms.started, last_time
+                )
+                save("arms", arms.table(scoring.users))
+                save(
+                    "arm_results",
+                    jobs.local_frame(scoring.spark, [tuple(row.values()) for row in found["results"]], ARM_RESULTS),
+                )
             self._write_rules()
 
     def _write_rules(self) -> None:
-        """Look-ups and rollbacks need the rules as this run resolved them, and should not need Spark to do it again."""
-        rules, folder = self.scoring.rules, self.folder
-        (folder / "barred_items").write_table(pa.table({schema.ITEM_IDX: np.flatnonzero(~rules.allowed)}))
-        (folder / "blocked_items").write_table(pa.table({schema.ITEM_ID: pa.array(rules.blocked, pa.string())}))
-        if isinstance(self.settings.rules.repeats, str):
-            (folder / "repeatable_items").write_table(pa.table({schema.ITEM_IDX: np.flatnonzero(rules.repeatable)}))
-        if rules.exclusions:
-            known = rules.exclusions.join(self.scoring.users.select(schema.USER_ID), schema.USER_ID, "semi")
-            known.write.parquet((folder / "exclusions").uri)
+        """What look-ups, rollbacks and the next run need."""
+        scoring, folder = self.scoring, self.folder
+        stored_rules.write(folder, self.settings.rules, scoring.rules)
+        for name, column in stored_rules.OF_USERS.items():
+            if column in scoring.users.columns:
+                scoring.users.select(schema.USER_ID, column).dropna().write.parquet((folder / name).uri)
+        if scoring.fatigue and not self.settings.rules.impressions_file:
+            scoring.fatigue.listed(scoring.users).write.parquet((folder / SHOWINGS).uri)
+        if by_group := scoring.trending.for_newcomers():
+            serialization.save({GROUP_TRENDING: by_group}, folder / GROUP_TRENDING)
 
     def check_tables(self, input_modified: float | None) -> None:
         """The checks that need no other run. The tables are read back from disk."""
         scoring = self.scoring
-        tables = {name: scoring.spark.read.parquet((self.folder / name).pattern) for name in schema.TABLES}
         with timed("check", self.timings):
-            of_lists, self.manifest["lists"] = checks.of_lists(
-                tables["recommendations"], scoring.users, scoring.catalogue, scoring.engine,
-                scoring.items.content.genres, self.settings, scoring.champion,
-            )  # fmt: skip
+            tables = {
+                name: scoring.spark.read.parquet((self.folder / name).pattern)
+                for name in pointer.tables_of(self.folder)
+            }
+            of_lists, self.manifest["lists"] = checks.of_lists(tables["recommendations"], scoring)
+            of_lists.append(checks.of_other_lists(tables, scoring))
         if not self.manifest["lists"]["lists"] and not self.settings.score.users_file:
             raise InputError(
                 "no user can be given a list, as each has already seen every item that may be listed. Allow repeats "

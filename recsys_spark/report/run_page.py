@@ -1,4 +1,4 @@
-"""A run's report. It opens with the verdict and the checks, which say whether the run's lists can be trusted."""
+"""A run's report. It opens with the verdict and what is listed, and then the checks."""
 
 from datetime import datetime
 
@@ -8,11 +8,12 @@ import pyarrow.compute as pc
 from recsys_spark.core import schema
 from recsys_spark.core.events import as_pairs
 from recsys_spark.core.ids import positions
-from recsys_spark.core.schema import ITEM_ID, RANK, TITLE, USER_ID
+from recsys_spark.core.schema import ITEM_ID, RANK, USER_ID
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.describe import words
 from recsys_spark.evaluation.baselines import BASELINES
-from recsys_spark.report import page, plots, sections
+from recsys_spark.report import overview, page, plots, sections
+from recsys_spark.report.overview import item_name
 from recsys_spark.report.page import Section, Table, Verdict
 from recsys_spark.report.tables import LABELS, by_model, comparison
 from recsys_spark.storage.location import Location
@@ -31,6 +32,8 @@ _SPLITS = {
 def render(run: Manifest, folder: Location, dataset: Dataset, models: SavedModels, published: Folder | None) -> str:
     trained = models.manifest
     parts = [
+        overview.contents(run, dataset),
+        overview.experiment(run),
         _checks(run, trained, published),
         sections.data(dataset),
         _ratings(trained),
@@ -40,10 +43,10 @@ def render(run: Manifest, folder: Location, dataset: Dataset, models: SavedModel
         _similar(folder, dataset),
         _times(run, trained),
     ]
-    return page.render(f"Run {run['run_id']}", parts, _verdict(run, trained))
+    return page.render(f"Run {run['run_id']}", parts, _verdict(run, trained, dataset))
 
 
-def _verdict(run: Manifest, trained: Manifest) -> Verdict:
+def _verdict(run: Manifest, trained: Manifest, dataset: Dataset) -> Verdict:
     champion, failed = run["champion"], [check for check in run["checks"] if not check["passed"]]
     headline = {
         "passed": "Published by force" if failed else f"Published: all {len(run['checks'])} checks passed",
@@ -51,11 +54,12 @@ def _verdict(run: Manifest, trained: Manifest) -> Verdict:
         "partial": "Lists for some users only: not published",
     }[run["verdict"]]
     reason = trained["champion_reason"] if champion == trained["champion"] else "named in the settings"
+    hits, tiles = overview.hits(run, trained, words(dataset))
     text = (
         "".join(f"{check['name'].capitalize()}: {check['detail']}. " for check in failed)
-        + f"The champion is {champion}: {reason}. {run['beaten'] or ''} {run['repeats_note'] or ''}"
+        + f"{hits} The champion is {champion}: {reason}. {run['beaten'] or ''} {run['repeats_note'] or ''}"
     )
-    tiles = {"Champion": champion, "Lists": f"{run['lists']['lists']:,}"}
+    tiles |= {"Champion": champion, "Lists": f"{run['lists']['lists']:,}"}
     ndcg = by_model(trained["metrics"], "test", "ndcg")
     if champion in ndcg:
         tiles["Test NDCG@10"] = f"{ndcg[champion]['value']:.3f}"
@@ -161,10 +165,6 @@ def _features(trained: Manifest) -> Section:
     return Section("Feature importance", text, (), tables)
 
 
-def _name(dataset: Dataset, item: int) -> str:
-    return str(dataset.catalogue[TITLE][int(item)].as_py() or dataset.catalogue[ITEM_ID][int(item)].as_py())[:200]
-
-
 def _users(folder: Location, dataset: Dataset) -> Section:
     users = dataset.users(pc.field(schema.DRAW) < 10 * SAMPLE_USERS / dataset.counts["users"])
     users = as_pairs(users, dataset.scale.rated)
@@ -179,13 +179,18 @@ def _users(folder: Location, dataset: Dataset) -> Section:
         if not len(listed):
             continue
         history = [
-            [_name(dataset, own.items[row]), float(own.values[row])]
+            [item_name(dataset, own.items[row]), float(own.values[row])]
             for row in np.lexsort((-own.values, -own.times))[:SHOWN]
         ]
         items, reasons = (positions(listed[name], dataset.catalogue[ITEM_ID]) for name in (ITEM_ID, schema.BECAUSE))
         rows = [
-            [_name(dataset, item), _name(dataset, reason) if reason >= 0 else f"({source})"]
-            for item, reason, source in zip(items, reasons, listed[schema.SOURCE].to_pylist(), strict=True)
+            [
+                item_name(dataset, item),
+                item_name(dataset, reason)
+                if reason >= 0
+                else f"({'had before' if row[schema.REBUY] else row[schema.SOURCE]})",
+            ]
+            for item, reason, row in zip(items, reasons, listed.to_pylist(), strict=True)
         ]
         tables += [
             Table(
@@ -209,10 +214,10 @@ def _similar(folder: Location, dataset: Dataset) -> Section:
         near = found.filter(pc.equal(found[ITEM_ID], own))
         others = positions(near[schema.SIMILAR], dataset.catalogue[ITEM_ID])
         rows = [
-            [_name(dataset, other), f"{score:.2f}"]
+            [item_name(dataset, other), f"{score:.2f}"]
             for other, score in zip(others, near[schema.SCORE].to_pylist(), strict=True)
         ]
-        tables += [Table(["Item", "Cosine"], rows, f"Similar to {_name(dataset, item)}")] if rows else []
+        tables += [Table(["Item", "Cosine"], rows, f"Similar to {item_name(dataset, item)}")] if rows else []
     return Section(f"Similar {words(dataset).items}", "", (), tables)
 
 

@@ -8,6 +8,11 @@ from recsys_spark.report import plots
 from recsys_spark.report.page import Figure, Section, Table
 from recsys_spark.report.tables import LABELS, by_model, comparison
 
+NDCG = (
+    "NDCG@10 is 1 when a list's first ten places hold just what the user went on to take, and 0 when they hold none "
+    "of it; a hit near the top counts for more."
+)
+
 
 def data(dataset: Dataset) -> Section:
     found = dataset.manifest["distributions"]

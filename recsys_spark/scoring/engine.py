@@ -1,6 +1,6 @@
 """Everything on the item side of scoring: what is broadcast, and what a look-up loads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,15 @@ from recsys_spark.core.errors import InputError
 from recsys_spark.core.interactions import Interactions, ragged
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.scale import Scale
-from recsys_spark.core.schema import EXCLUDED
-from recsys_spark.core.settings import Rules
+from recsys_spark.core.schema import EXCLUDED, GIVEN, TIRED
+from recsys_spark.core.settings import MAX_BOOST, Rules
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring.content import by_content
 from recsys_spark.scoring.lists import POPULARITY, ListBuilder, ListRules, Lists
 from recsys_spark.scoring.mlp import Mlp
-from recsys_spark.scoring.scorer import Batch, Scorer, scoring_new_items
+from recsys_spark.scoring.rules import Resolved
+from recsys_spark.scoring.scorer import Batch, Scorer, Unavailable, scoring_new_items
+from recsys_spark.scoring.similar import item_vectors
 
 
 def learned_column(key: str) -> str:
@@ -30,46 +32,74 @@ class ScoringEngine:
     repeatable: np.ndarray
     scale: Scale
     widths: dict[str, int]  # of each network's user vectors
+    unavailable: Unavailable | None = None
 
     @classmethod
     def of(
-        cls, scorers: dict[str, Scorer], dataset: Dataset, items: ItemStats, rules: Rules, allowed: np.ndarray,
-        repeatable: np.ndarray, fallback: str = POPULARITY,
+        cls, scorers: dict[str, Scorer], dataset: Dataset, items: ItemStats, rules: Rules, resolved: Resolved,
+        fallback: str = POPULARITY, others: dict[str, Scorer] | None = None,
     ) -> "ScoringEngine":  # fmt: skip
-        for name in ("max_per_genre", "diversity", "new_item_slots"):
-            if getattr(rules, name) and not items.content.genre_names:
-                raise InputError(f"rules.{name} needs genres: pass a catalogue with --items")
-        content = None
-        if rules.new_item_slots:
-            trained = scoring_new_items(scorers)
-            content = scorers[trained[0]] if trained else by_content(items.content, dataset.scale)
-        list_rules = ListRules(
-            items.content.genres, rules.max_per_genre, rules.diversity, rules.new_item_slots, items.count == 0, content
-        )
+        builder = ListBuilder(scorers, _list_rules(scorers, dataset, items, rules, resolved), fallback, others or {})
         members = [member for scorer in scorers.values() for member in scorer.family()]
         widths = {member.key: member.vectors.shape[1] for member in members if isinstance(member, Mlp)}
-        return cls(ListBuilder(scorers, list_rules, fallback), allowed, repeatable, dataset.scale, widths)
+        unavailable = Unavailable.of(resolved.stock_outs) if resolved.stock_outs else None
+        return cls(builder, resolved.allowed, resolved.repeatable, dataset.scale, widths, unavailable)
+
+    def without_models(self) -> "ScoringEngine":
+        """A small engine that only makes batches."""
+        return replace(self, builder=ListBuilder({}), widths={})
 
     def batch(self, rows: pa.RecordBatch | pa.Table) -> Batch:
-        """A batch from rows of the users' table, with their learned vectors and any exclusions."""
+        """A batch from rows of the users' table, with their learned vectors and any lists that rules add."""
         users = events.as_pairs(Interactions.from_arrow(rows), self.scale.rated)
         learned = {key: user_vectors(rows[learned_column(key)], width) for key, width in self.widths.items()}
-        return Batch(users, self.allowed, barred(users, rows, self.repeatable), learned)
+        excluded, tired, given = (
+            ragged(rows[name], np.int32) if name in rows.schema.names else None for name in (EXCLUDED, TIRED, GIVEN)
+        )
+        batch = Batch(
+            users, self.allowed, events.barred(users, self.repeatable), learned, self.unavailable, tired, given
+        )
+        return batch.barring(excluded) if excluded else batch
 
-    def cold_user(self, user: Interactions | None = None) -> Batch:
-        """One user who is not in the data, with a history or none."""
-        user = user or Interactions.of(np.zeros(2, np.int64), np.empty(0))
-        learned = {key: np.full((1, width), np.nan, np.float32) for key, width in self.widths.items()}
-        return Batch(user, self.allowed, barred(user, pa.table({}), self.repeatable), learned)
+    def cold_users(self, users: Interactions | None = None) -> Batch:
+        """Users who are not in the data. By default, one with no history."""
+        users = users or Interactions.of(np.zeros(2, np.int64), np.empty(0))
+        learned = {key: np.full((len(users), width), np.nan, np.float32) for key, width in self.widths.items()}
+        return Batch(users, self.allowed, events.barred(users, self.repeatable), learned, self.unavailable)
 
     def for_cold_user(self, model: str, n: int) -> Lists:
-        return self.builder.lists(model, self.cold_user(), n)
+        return self.builder.lists(model, self.cold_users(), n)
 
 
-def barred(users: Interactions, rows: pa.RecordBatch | pa.Table, repeatable: np.ndarray) -> events.Barred:
-    """The items barred for each user by their own events, and their exclusions."""
-    own = events.barred(users, repeatable)
-    return events.joined(own, ragged(rows[EXCLUDED], np.int32)) if EXCLUDED in rows.schema.names else own
+def _list_rules(
+    scorers: dict[str, Scorer], dataset: Dataset, items: ItemStats, rules: Rules, resolved: Resolved
+) -> ListRules:
+    has_genres = bool(items.content.genre_names)
+    needing = {"max_per_genre": rules.max_per_genre, "diversity_by": rules.diversity_by == "genres"}
+    for name, needs in (needing | {"new_item_slots": rules.new_item_slots}).items():
+        if needs and not has_genres:
+            raise InputError(f"rules.{name} needs genres: pass a catalogue with --items")
+    content = None
+    if rules.new_item_slots:
+        trained = scoring_new_items(scorers)
+        content = scorers[trained[0]] if trained else by_content(items.content, dataset.scale)
+    similarity = _similarity(scorers, items, dataset.scale) if rules.varies_by_similarity(has_genres) else None
+    promotions = [(rules.promotions[at], promoted) for at, promoted in resolved.promoted]
+    boosts = [np.where(promoted, each.boost, 1.0) for each, promoted in promotions if each.boost != 1]
+    return ListRules(
+        items.content.genres, rules.max_per_genre, rules.diversity, rules.new_item_slots, items.count == 0, content,
+        similarity, np.prod(boosts, axis=0).clip(max=MAX_BOOST) if boosts else None,
+        tuple((promoted, each.slots) for each, promoted in promotions if each.slots),
+    )  # fmt: skip
+
+
+def _similarity(scorers: dict[str, Scorer], items: ItemStats, scale: Scale) -> np.ndarray:
+    """[spaces, items, width]"""
+    spaces = [np.nan_to_num(each) for each in item_vectors(scorers, items, scale).values() if np.isfinite(each).any()]
+    if not spaces:
+        raise InputError("rules.diversity needs genres, titles, or a model with item vectors such as als")
+    width = max(each.shape[1] for each in spaces)
+    return np.stack([np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each in spaces])
 
 
 def user_vectors(column: pa.Array | pa.ChunkedArray, width: int) -> np.ndarray:

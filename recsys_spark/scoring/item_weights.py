@@ -70,5 +70,6 @@ class ItemWeights(Scorer, kind="item_weights", stored_as={"position": "place"}):
 
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
         wanted = np.where(items >= 0, self.position[items] - 1, -1)
-        rows = largest_weight_terms(*self._history(batch), self.targets, self.weights, wanted)
+        weights = np.arange(len(self.targets) + 1) * self.targets.shape[1], self.targets.ravel(), self.weights.ravel()
+        rows = largest_weight_terms(self._history(batch), weights, len(self.targets), wanted)
         return np.append(batch.users.items, np.int32(-1))[rows]

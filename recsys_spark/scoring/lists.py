@@ -1,18 +1,24 @@
 """The one path from scorers to lists: rules, ranking and fallback. Evaluation, publishing and look-ups all take it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
+from recsys_spark.core import events
 from recsys_spark.core.scale import Scale
+from recsys_spark.core.settings import LIST_FILE
 from recsys_spark.kernels.list_building import extend_lists
-from recsys_spark.scoring.scorer import Batch, Scorer
+from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of
 
 POPULARITY = "popularity"  # it ranks every item
 NON_PERSONAL = POPULARITY, "most_picked", "trending"
-NEW_ITEM = "new_item"  # the `source` of a slot given to an unrated item
+# The values of `source` that are no trained model.
+NEW_ITEM = "new_item"  # a slot given to an unrated item
+PROMOTION = "promotion"  # a slot reserved by a promotion
+GROUP_TRENDING = "group_trending"  # the list of the group of a user who has no events
 BATCH_USERS = 512
+_NO_SPACES = np.empty((0, 0, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,11 @@ class Lists:
     scores: np.ndarray
     sources: np.ndarray  # positions in `ListBuilder.sources`
     because: np.ndarray
+    rebuys: np.ndarray  # 1 where the user has the item already; like `because`, only in lists that are explained
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return (self.items >= 0).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,22 @@ class ListRules:
     new_item_slots: int = 0
     new_items: np.ndarray | None = None  # bool [items]
     by_content: Scorer | None = None
+    similarity: np.ndarray | None = None  # [spaces, items, width] unit vectors, if `diversity` is not by genres
+    boosts: np.ndarray | None = None  # [items]
+    slots: tuple[tuple[np.ndarray, int], ...] = ()  # a mask of items, and how many of them each list must hold
+
+    def depth(self, n: int) -> int:
+        """How many candidates a list of n is chosen from."""
+        boosts = np.ones(1) if self.boosts is None else self.boosts
+        reorders = self.max_per_genre or self.diversity or boosts.min() < 1
+        return int(np.ceil(n * max(5 if reorders else 1, boosts.max())))
+
+    def boosted(self, pool: np.ndarray) -> np.ndarray:
+        """The order of each pool once an item at rank r competes as if at rank r / boost, where it wins a tie."""
+        ranks = np.broadcast_to(np.arange(pool.shape[1]), pool.shape)
+        if self.boosts is None:
+            return ranks
+        return np.lexsort((-ranks, np.where(pool >= 0, (ranks + 1) / self.boosts[pool], np.inf)))
 
 
 @dataclass(frozen=True)
@@ -42,53 +69,85 @@ class ListBuilder:
     scorers: dict[str, Scorer]  # the best first; `POPULARITY` is among them
     rules: ListRules | None = None
     fallback: str = POPULARITY  # the non-personal list for a user whom no personal model can serve
+    others: dict[str, Scorer] = field(default_factory=dict)  # sources that are no model, and fill no model's list
 
     @property
     def sources(self) -> list[str]:
-        return [*self.scorers, NEW_ITEM]
+        return [*self.scorers, *self.others, NEW_ITEM, PROMOTION]
 
     def chain(self, model: str) -> list[str]:
         """The fallback order for users whom `model` cannot serve: the other models, best first, then popularity."""
         skipped = {model, POPULARITY, *(name for name in NON_PERSONAL if name != self.fallback)}
         others = [name for name in self.scorers if name not in skipped]
+        if model == LIST_FILE:  # filling it from a personal model would blur the comparison with that model
+            others = [name for name in others if name in NON_PERSONAL]
         return [model] if model == POPULARITY else [model, *others, POPULARITY]
 
     def lists(self, model: str, batch: Batch, n: int, explain: bool = False) -> Lists:
-        size = len(batch), n
-        out = Lists(*(np.full(size, -1, kind) for kind in (np.int32, np.float32, np.int16, np.int32)))
-        rules = self.rules
-        if rules and rules.new_item_slots and rules.by_content and rules.new_items is not None:
-            self._fill_by_chain(out, model, batch, n - min(rules.new_item_slots, n), explain)
-            fresh = replace(batch, allowed=batch.allowed & rules.new_items, _memo={})
-            self._fill(out, np.arange(len(batch)), NEW_ITEM, rules.by_content, fresh, n, explain)
-        self._fill_by_chain(out, model, batch, n, explain)
+        kinds = np.int32, np.float32, np.int16, np.int32, np.int8
+        out = Lists(*(np.full((len(batch), n), -1, kind) for kind in kinds))
+        chain = self.chain(model)
+        if GROUP_TRENDING in self.others and batch.users.attributes:
+            chain.insert(model == LIST_FILE, GROUP_TRENDING)
+        for each in (batch.barring(batch.tired), batch) if batch.tired and len(batch.tired[1]) else (batch,):
+            self._fill_with_slots(out, chain, each, explain)
+        if explain:
+            out.rebuys[out.items >= 0] = events.had(batch.users).find(*pairs_of(out.items)) >= 0
+            out.because[(out.because == out.items) | (out.rebuys > 0)] = -1
         return out
 
-    def _fill_by_chain(self, out: Lists, model: str, batch: Batch, upto: int, explain: bool) -> None:
-        for name in self.chain(model):
-            short = np.flatnonzero((out.items >= 0).sum(axis=1) < upto)
+    def _fill_with_slots(self, out: Lists, chain: list[str], batch: Batch, explain: bool) -> None:
+        """The model's own choice comes first, then promoted items that it left out, and new items last."""
+        rules, n = self.rules, out.items.shape[1]
+        if rules and (rules.slots or rules.new_item_slots):
+            before_new = n - rules.new_item_slots
+            self._fill_by_chain(out, chain, batch, before_new - sum(slots for _, slots in rules.slots), explain)
+            for items, slots in rules.slots:
+                missing = (slots - (items[out.items] & (out.items >= 0)).sum(axis=1)).clip(0)
+                upto = (out.lengths + missing).clip(max=n)
+                self._fill_by_chain(out, chain, batch.only(items), upto, explain, PROMOTION)
+            self._fill_by_chain(out, chain, batch, before_new, explain)
+            if rules.by_content and rules.new_items is not None:
+                everyone, upto = np.arange(len(batch)), np.full(len(batch), n)
+                self._fill(out, everyone, NEW_ITEM, rules.by_content, batch.only(rules.new_items), upto, explain)
+        self._fill_by_chain(out, chain, batch, n, explain)
+
+    def _fill_by_chain(
+        self, out: Lists, chain: list[str], batch: Batch, upto: int | np.ndarray, explain: bool, source: str = ""
+    ) -> None:
+        lengths = np.broadcast_to(upto, len(batch))
+        for name in chain:
+            short = np.flatnonzero((out.lengths < lengths) & ((batch.users.counts == 0) | (name != GROUP_TRENDING)))
             if len(short):
-                self._fill(out, short, name, self.scorers[name], batch.take(short), upto, explain)
+                scorer = self.scorers.get(name) or self.others[name]
+                self._fill(out, short, source or name, scorer, batch.take(short), lengths[short], explain)
 
     def _fill(
-        self, out: Lists, rows: np.ndarray, name: str, scorer: Scorer, batch: Batch, upto: int, explain: bool
+        self, out: Lists, rows: np.ndarray, name: str, scorer: Scorer, batch: Batch, upto: np.ndarray, explain: bool
     ) -> None:
         rules = self.rules or ListRules(sparse.csr_matrix((len(batch.allowed), 0)))
-        genres, cap = rules.genres, rules.max_per_genre or upto + 1
-        depth = 5 * upto if rules.max_per_genre or rules.diversity else upto
+        genres, n = rules.genres, out.items.shape[1]
+        similarity, depth = _NO_SPACES if rules.similarity is None else rules.similarity, rules.depth(n)
         while len(rows):
-            pool, scores = scorer.top(batch, min(depth, len(batch.allowed)))
-            added = extend_lists(
-                out.items, out.scores, rows, upto, pool, scores, genres.indptr, genres.indices, genres.shape[1], cap,
-                rules.diversity,
+            pool, merit = scorer.top(batch, min(depth, len(batch.allowed)))
+            order, items = rules.boosted(pool), out.items[rows]
+            boosted, scores = (np.take_along_axis(each, order, axis=1) for each in (pool, merit))
+            picks = extend_lists(
+                items, upto, boosted, merit, genres.indptr, genres.indices, genres.shape[1],
+                rules.max_per_genre or n + 1, rules.diversity, similarity,
             )  # fmt: skip
+            added, out.items[rows] = picks >= 0, items
+            out.scores[rows] = np.where(added, np.take_along_axis(scores, picks, axis=1), out.scores[rows])
             out.sources[rows] = np.where(added, self.sources.index(name), out.sources[rows])
             if explain:
-                reasons = scorer.because(batch, np.where(added, out.items[rows], -1))
-                out.because[rows] = np.where(added, reasons, out.because[rows])
+                out.because[rows] = np.where(
+                    added, scorer.because(batch, np.where(added, items, -1)), out.because[rows]
+                )
             # The rules may have rejected so many candidates that a list is short: fetch more for those users.
-            again = np.flatnonzero((out.items[rows, upto - 1] < 0) & (pool[:, -1] >= 0) & (depth < len(batch.allowed)))
-            rows, batch, depth = rows[again], batch.take(again), 8 * depth
+            again = np.flatnonzero(
+                ((items >= 0).sum(axis=1) < upto) & (pool[:, -1] >= 0) & (depth < len(batch.allowed))
+            )
+            rows, batch, upto, depth = rows[again], batch.take(again), upto[again], 8 * depth
 
     def predict(self, model: str, batch: Batch, rows: np.ndarray, items: np.ndarray, scale: Scale) -> np.ndarray:
         """Ratings for pairs, clipped to the scale. Pairs that a model cannot predict go to the next rating model."""

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from recsys_spark.core import events
 from recsys_spark.core.items import ItemStats
 from recsys_spark.features.repeats import OwnItems
 from recsys_spark.kernels import topn
@@ -25,6 +24,10 @@ class Repeats(Scorer, kind="repeats"):
     now: float = field(default=0.0, metadata={"stored": False})  # these two are set by `for_items`
     rates: np.ndarray = field(default_factory=lambda: np.empty(0), metadata={"stored": False})
 
+    # For `buy_again`: the days after a first purchase until an item is due, and the weight of views.
+    first_gap: float = field(default=0.0, kw_only=True, metadata={"stored": False})
+    interest: float = field(default=INTEREST, kw_only=True, metadata={"stored": False})
+
     def for_items(self, items: ItemStats) -> Self:
         return replace(self, now=items.now, rates=(items.repeat_rates()[0] + 1e-3) ** self.rate_power)
 
@@ -39,25 +42,20 @@ class Repeats(Scorer, kind="repeats"):
 
         def compute() -> np.ndarray:
             own = self.own(batch)
-            ripeness = np.nan_to_num(own.days_since / own.usual_gap.clip(1e-9), nan=1.0).clip(0, 1)
+            ripeness = np.nan_to_num(
+                own.days_since / np.nan_to_num(own.usual_gap, nan=self.first_gap or np.nan).clip(1e-9), nan=1.0
+            ).clip(0, 1)
             count = own.decayed(self.half_life_days) + 1e-12 * own.count
             quantity = 1 + 0.05 * np.log1p(
                 batch.users.values.clip(0) / np.maximum(own.count, 1)
             )  # it settles near ties
             bought = count * quantity * (1 - self.due * (1 - ripeness)) * self.rates[batch.users.items]
-            return (bought + INTEREST * own.interest(INTEREST_DAYS)).astype(np.float32)
+            return (bought + self.interest * own.interest(INTEREST_DAYS)).astype(np.float32)
 
         return batch.once(self, "scores", compute)
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        users, scores = batch.users, self._scores(batch)
-        rows, usable = users.row_indices(), batch.allowed[users.items] & ~events.among(users, batch.barred)
-        order = np.lexsort((-scores, ~usable, rows))
-        place = np.arange(len(rows)) - users.indptr[rows]
-        best, kept = order[place < n], (rows[place < n], place[place < n])
-        items, values = np.full((len(users), n), -1, np.int32), np.zeros((len(users), n), np.float32)
-        items[kept], values[kept] = users.items[best], scores[best] * usable[best]
-        return topn.above_zero((items, values))
+        return topn.above_zero(topn.of_ragged(batch, batch.users.indptr, batch.users.items, self._scores(batch), n))
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return np.append(self._scores(batch), np.float32(0))[batch.users.find(rows, items)]

@@ -12,6 +12,7 @@ from recsys_spark.features.items import ItemFeatures
 from recsys_spark.features.pairs import FUSION, Features, Pairs
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.topn import Ranked
+from recsys_spark.scoring.by_group import GroupPopularity
 from recsys_spark.scoring.log_linear import MISSING, LogLinear
 from recsys_spark.scoring.own_items import Repeats
 from recsys_spark.scoring.scorer import Batch, Refresh, Scorer, pairs_of, spread
@@ -66,7 +67,9 @@ class Reranker(Scorer, kind="reranker"):
         recent = Weighting(self.scale, decay=5.0).of(users)
         yield from pair_features.of_items_and_habits(pairs, self.items, self.scale.liked(users.values), recent, current)
         yield from pair_features.of_times(pairs, self.items, recent, current)
-        for each in (*self.retrievers.values(), *self.feature_models.values()):
+        for name, each in (self.retrievers | self.feature_models).items():
+            if isinstance(each, GroupPopularity):
+                yield f"{name} over everyone's", each.score(batch, rows, items) / (each.overall[items] + 1e-9)
             if isinstance(each, Repeats):
                 yield from each.own(batch).features(rows, items, self.lists_repeats, self.other_kinds)
         yield from pair_features.of_genres(pairs, self.items, Weighting(self.scale, disliked=0.2).of(users), recent)
@@ -93,7 +96,9 @@ class Reranker(Scorer, kind="reranker"):
     def top(self, batch: Batch, n: int) -> Ranked:
         items = self.candidates(batch, n)
         # Copies that differ only in `trust` share `self.items`, and so share this work.
-        first, correction = batch.once(self.items, f"terms {n}", lambda: self._terms(batch, *pairs_of(items)))
+        first, correction = batch.once(
+            self.items, f"terms {max(n, self.depth)}", lambda: self._terms(batch, *pairs_of(items))
+        )
         return topn.of_scores(batch, items, spread(items, first + np.float32(self.trust) * correction), n)
 
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_spark.core.errors import InputError
 from recsys_spark.core.ids import positions
@@ -25,22 +27,35 @@ class Tables(Protocol):
 
     def exclusions(self, path: str) -> Any: ...
 
+    def stock_outs(self, path: str) -> pa.Table: ...
+
 
 @dataclass(frozen=True)
 class Resolved:
     allowed: np.ndarray  # bool [items]
-    blocked: list[str]
-    exclusions: Any  # a Spark DataFrame of `user_id, excluded`, or None
     repeatable: np.ndarray  # bool [items]: those that may be listed for a user who has them already
+    blocked: tuple[str, ...] = ()
+    exclusions: Any = None  # a Spark DataFrame of `user_id, excluded`
+    stock_outs: pa.Table | None = None  # an attribute's column, and `item_idx`
+    promoted: tuple[tuple[int, np.ndarray], ...] = ()  # each running promotion's position in the rules, and its items
 
 
 def needs_spark(rules: Rules) -> bool:
-    return bool(
-        rules.allow_file or rules.block_file or rules.exclude_file or rules.where or isinstance(rules.repeats, str)
-    )
+    files = rules.allow_file, rules.block_file, rules.exclude_file, rules.unavailable_file
+    return bool(any(files) or rules.where or rules.promotions or isinstance(rules.repeats, str))
 
 
-def resolve(rules: Rules, dataset: Dataset, tables: Tables | None) -> Resolved:
+def for_items_alone(rules: Rules) -> Rules:
+    """Without the rules that say what a user may be shown today, and nothing about the past."""
+    return rules.model_copy(update={"exclude_file": None, "unavailable_file": None, "promotions": ()})
+
+
+def today(as_of: datetime | None) -> date:
+    """The UTC day that lists are made for."""
+    return (as_of or datetime.now(UTC)).astimezone(UTC).date()
+
+
+def resolve(rules: Rules, dataset: Dataset, tables: Tables | None, as_of: datetime | None = None) -> Resolved:
     """`tables` may be None only if no rule names a file or has SQL."""
 
     def meeting(condition: str, name: str) -> np.ndarray:
@@ -64,7 +79,15 @@ def resolve(rules: Rules, dataset: Dataset, tables: Tables | None) -> Resolved:
     repeats = rules.repeats
     repeatable = meeting(repeats, "repeats") if isinstance(repeats, str) else np.full(len(allowed), repeats)
     exclusions = tables.exclusions(rules.exclude_file) if tables and rules.exclude_file else None
-    return Resolved(allowed, blocked, exclusions, repeatable)
+    stock_outs = tables.stock_outs(rules.unavailable_file) if tables and rules.unavailable_file else None
+    promoted = []
+    for at, promotion in enumerate(rules.promotions):
+        items = meeting(promotion.where, "promotions")  # a mistake is told at once, not on the promotion's first day
+        if promotion.runs_on(today(as_of)):
+            promoted.append((at, items))
+            if not (items & allowed).any():
+                log.warning('rules.promotions: no item that may be listed meets "%s"', promotion.where)
+    return Resolved(allowed, repeatable, tuple(blocked), exclusions, stock_outs, tuple(promoted))
 
 
 def _mask(ids: list[str], dataset: Dataset, rule: str) -> np.ndarray:

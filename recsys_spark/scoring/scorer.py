@@ -5,12 +5,33 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_spark.core import events
-from recsys_spark.core.interactions import Interactions, take_rows
+from recsys_spark.core.interactions import Interactions, from_pair_keys, pair_keys, positions_in, take_rows
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.stored import Stored
 from recsys_spark.kernels.topn import Ranked
+
+
+@dataclass(frozen=True, eq=False)
+class Unavailable:
+    """The items that are never listed for each group of users, such as a country's stock-outs."""
+
+    attribute: str
+    groups: np.ndarray  # the attribute's values, ascending
+    items: Interactions  # a row for each group
+
+    @classmethod
+    def of(cls, stock_outs: pa.Table) -> "Unavailable":
+        """From a table of an attribute's column and `item_idx`."""
+        groups, group = np.unique(stock_outs[0].to_numpy(), return_inverse=True)
+        keys = np.unique(pair_keys(group, stock_outs[1].to_numpy()))
+        return cls(stock_outs.column_names[0], groups, Interactions.of(*from_pair_keys(keys, len(groups))))
+
+    def group_of(self, users: Interactions) -> np.ndarray:
+        """-1 for a user in none of the groups."""
+        return positions_in(self.groups, users.attribute(self.attribute))
 
 
 @dataclass(eq=False)
@@ -21,6 +42,9 @@ class Batch:
     allowed: np.ndarray  # bool [items]
     barred: events.Barred
     learned: dict[str, np.ndarray] = field(default_factory=dict)  # by network: [users, width], NaN if not trained on
+    unavailable: Unavailable | None = None
+    tired: events.Barred | None = None  # items that are listed only if nothing else is left
+    given: tuple[np.ndarray, np.ndarray] | None = None  # by user: offsets, and a list made elsewhere, the best first
     _memo: dict[tuple[int, str], tuple[object, Any]] = field(default_factory=dict)
 
     @classmethod
@@ -33,9 +57,50 @@ class Batch:
     def take(self, rows: np.ndarray) -> "Batch":
         if len(rows) == len(self):
             return self
-        indptr, entries = take_rows(self.barred[0], rows)
+
+        def taken(lists: Any) -> Any:
+            indptr, entries = take_rows(lists[0], rows)
+            return indptr, lists[1][entries]
+
+        barred, (tired, given) = taken(self.barred), (each and taken(each) for each in (self.tired, self.given))
         learned = {key: vectors[rows] for key, vectors in self.learned.items()}
-        return Batch(self.users.take(rows), self.allowed, (indptr, self.barred[1][entries]), learned)
+        return Batch(self.users.take(rows), self.allowed, barred, learned, self.unavailable, tired, given)
+
+    def only(self, items: np.ndarray) -> "Batch":
+        """The same users, with only those of the allowed items that are true in this mask."""
+        return replace(self, allowed=self.allowed & items, _memo={})
+
+    def barring(self, more: events.Barred) -> "Batch":
+        return replace(self, barred=events.joined(self.barred, more), _memo={})
+
+    def barred_spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """See `topn.Masks`."""
+        (indptr, own), spans = self.barred, np.zeros((len(self), 4), np.int64)
+        spans[:, 0], spans[:, 1] = indptr[:-1], indptr[1:]
+        if self.unavailable is None:
+            return spans, own
+        group, shared = self.unavailable.group_of(self.users), self.unavailable.items
+        spans[group >= 0, 2:] = len(own) + shared.indptr[group[group >= 0, None] + [0, 1]]
+        return spans, np.concatenate([own, shared.items])
+
+    def may_list(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Whether each pair passes every rule."""
+        passes = (items >= 0) & self.allowed[items] & (Interactions.of(*self.barred).find(rows, items) < 0)
+        return passes & ~self._is_unavailable(rows, items)
+
+    def _is_unavailable(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        if self.unavailable is None:
+            return np.zeros(len(rows), bool)
+        return self.unavailable.items.find(self.unavailable.group_of(self.users)[rows], items) >= 0
+
+    def listable(self) -> np.ndarray:
+        """How many items pass every rule for each user."""
+        own = Interactions.of(*self.barred)
+        barred = own.sums(self.allowed[own.items] & ~self._is_unavailable(own.row_indices(), own.items))
+        if self.unavailable:
+            shared = self.unavailable.items
+            barred += np.append(shared.sums(self.allowed[shared.items]), 0)[self.unavailable.group_of(self.users)]
+        return self.allowed.sum() - barred
 
     def once(self, owner: object, what: str, compute: Callable[[], Any]) -> Any:
         """Cache `compute()` on this batch, for work that several steps or models share."""
@@ -113,6 +178,13 @@ def moved(array: np.ndarray, was: np.ndarray) -> np.ndarray:
     out = array[was]
     out[was < 0] = 0
     return out
+
+
+def renumbered(items: np.ndarray, was: np.ndarray) -> np.ndarray:
+    """Items of the training data by their current indices; -1 for one that has gone, and for -1."""
+    now = np.full(max(items.max(initial=0), was.max(initial=0)) + 2, -1, np.int32)
+    now[was[was >= 0]] = np.flatnonzero(was >= 0)
+    return now[items]
 
 
 def pairs_of(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,19 @@ from recsys_spark.core.errors import InputError
 from recsys_spark.core.stored import STORED_KINDS, Stored
 
 # Importing these registers their kinds.
-from recsys_spark.scoring import blend, eras, item_weights, mlp, own_items, periods, popular, reranker, towers  # noqa: F401
+from recsys_spark.scoring import (  # noqa: F401
+    blend,
+    by_group,
+    eras,
+    item_weights,
+    mlp,
+    own_items,
+    periods,
+    popular,
+    reranker,
+    sparse_weights,
+    towers,
+)
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.storage import format_1
 from recsys_spark.storage.location import Location

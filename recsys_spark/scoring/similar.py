@@ -17,6 +17,23 @@ from recsys_spark.scoring.vectors import Vectors
 PREFERRED = "als", "spark_als", "ncf_implicit", "bayesian_mf", "svd"
 
 
+def item_vectors(
+    scorers: dict[str, Scorer], items: ItemStats, scale: Scale, model: str | None = None
+) -> dict[str, np.ndarray]:
+    """Unit vectors, NaN where there is none: those of `model` or of the most suitable model, and then by content."""
+    with_vectors = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Vectors)}
+    if model and model not in with_vectors:
+        raise InputError(f"{model} has no item vectors; these do: {', '.join(with_vectors) or 'none that was trained'}")
+    content_models = scoring_new_items(scorers)
+    first = model or next((name for name in (*PREFERRED, *content_models, *with_vectors) if name in with_vectors), "")
+    chosen = {name: with_vectors[name] for name in (first, *content_models) if name in with_vectors}
+    chosen["content"] = by_content(items.content, scale)
+    found = {name: unit_rows(scorer.similarity_vectors()) for name, scorer in chosen.items()}
+    for name, vectors in found.items():
+        vectors[~(chosen[name].known & vectors.any(axis=1))] = np.nan
+    return found
+
+
 @dataclass(frozen=True)
 class Neighbours:
     """An item is compared in the first space that has a vector for it."""
@@ -36,24 +53,12 @@ class Neighbours:
         model: str | None = None,
     ) -> "Neighbours":
         """Use the item vectors of `model`, or of the most suitable model. Unrated items are compared by content."""
-        with_vectors = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Vectors)}
-        if model and model not in with_vectors:
-            raise InputError(
-                f"{model} has no item vectors; these do: {', '.join(with_vectors) or 'none that was trained'}"
-            )
-        content_models = scoring_new_items(scorers)
-        first = model or next(
-            (name for name in (*PREFERRED, *content_models, *with_vectors) if name in with_vectors), None
-        )
-        chosen = {name: with_vectors[name] for name in (first, *content_models) if name in with_vectors}
-        chosen["content"] = by_content(items.content, scale)
         by_count, spaces = np.argsort(-items.count, kind="stable"), []
-        for scorer in chosen.values():
-            vectors = unit_rows(scorer.similarity_vectors())
-            vectors[~(scorer.known & vectors.any(axis=1))] = np.nan
+        chosen = item_vectors(scorers, items, scale, model)
+        for vectors in chosen.values():
             eligible = by_count[(allowed & ~np.isnan(vectors[:, 0]))[by_count]][:limit]
             spaces.append((vectors, topn.ByNorm.of(vectors, np.isin(np.arange(len(items)), eligible))))
-        return cls(list(map(str, chosen)), spaces, len(items))
+        return cls(list(chosen), spaces, len(items))
 
     def of(self, own: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """[len(own), n] items and cosines, and for each row the space that it came from."""

@@ -44,10 +44,13 @@ class Vectors(Scorer):
         return batch.users.where(self.known[batch.users.items])
 
     def _index(self, allowed: np.ndarray, vectors: np.ndarray, limit: int | None = None) -> topn.ByNorm:
-        cached = self.__dict__.get("_cached")
-        if cached is None or not np.array_equal(cached[0], allowed):
-            cached = self.__dict__["_cached"] = allowed, topn.ByNorm.of(vectors, allowed & self.known, limit)
-        return cached[1]
+        """The last few are kept, as reserved slots make every batch ask for the same few masks in turn."""
+        cached = self.__dict__.get("_cached", [])
+        index = next((index for mask, index in cached if np.array_equal(mask, allowed)), None)
+        if index is None:
+            index = topn.ByNorm.of(vectors, allowed & self.known, limit)
+            self.__dict__["_cached"] = [(allowed, index), *cached[:3]]
+        return index
 
     def top(self, batch: Batch, n: int) -> Ranked:
         encoded = self._encoded(batch)

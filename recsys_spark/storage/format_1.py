@@ -43,8 +43,9 @@ def manifest(kind: str, old: Json) -> Json:
     if kind == "datasets":
         # It stored one event for each pair, and had no guests, returns or kinds of event.
         counts = dict.fromkeys(("catalogue_items", "guest_rows", "returns", "unrated_rows", "unpriced_rows"), 0)
+        counts |= {"described_users": 0, "newcomers": 0}
         counts = old["counts"] | counts | {"events": old["counts"]["rows"], "distinct_events": None}
-        empty: Json = {name: [] for name in ("columns", "item_columns", "kinds", "lists")}
+        empty: Json = {name: [] for name in ("columns", "item_columns", "user_columns", "attributes", "kinds", "lists")}
         splitting = {"validation_folds": 1, "later_visits": False, "split_note": None}
         return old | empty | splitting | {"counts": counts, "decimal_ids": {}, "bots": None, "visit": 86_400.0}
     added: Json = {"data": manifest("datasets", old["data"]), "reader": None}
@@ -56,7 +57,7 @@ def manifest(kind: str, old: Json) -> Json:
             "feature_importance": {},
             "repeats": False,
         }
-    return old | added
+    return old | added | ({"experiment": None} if kind == "runs" else {})
 
 
 def scorers(old: Json) -> Json:

@@ -1,5 +1,6 @@
 """The output folder. An attempt writes only to folders of its own, which are finished once they have a manifest."""
 
+import copy
 import json
 import re
 import uuid
@@ -75,6 +76,12 @@ class Output:
         self.root, self._named_as_shared = locate(path), has_scheme(path)
         if self.root.exists() and not self.root.is_folder():
             raise InputError(f"the output {self.root} is a file; name a folder")
+
+    def inside(self, folder: Location) -> "Output":
+        """An output of its own in one of this one's folders."""
+        inner = copy.copy(self)
+        inner.root = folder
+        return inner
 
     def require_reachable(self, spark: "SparkSession") -> None:
         """On a cluster, each executor would write its part of a table to its own disk."""

@@ -11,13 +11,17 @@ from recsys_spark.core.errors import InputError
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import MANAGED, is_output
 
-PREDICTIONS_MARK = "written by recsys predict"  # in the Parquet file's metadata
 TUNING_MARK = "# Written by recsys tune.\n"  # the TOML file's first line
 
 
-def holds_predictions(file: Location) -> bool:
+def mark_of(command: str) -> str:
+    """It goes in a Parquet file's metadata."""
+    return f"written by recsys {command}"
+
+
+def holds_table(mark: str, file: Location) -> bool:
     with suppress(pa.ArrowInvalid, OSError), file.fetched() as path:
-        return any(PREDICTIONS_MARK.encode() in value for value in (pq.read_metadata(path).metadata or {}).values())
+        return any(mark.encode() in value for value in (pq.read_metadata(path).metadata or {}).values())
     return False
 
 

@@ -18,7 +18,7 @@ from recsys_spark.evaluation.listing import Listing
 from recsys_spark.models import registry
 from recsys_spark.models.training import LoadedDataset, Training
 from recsys_spark.scoring.lists import POPULARITY
-from recsys_spark.scoring.rules import needs_spark, resolve
+from recsys_spark.scoring.rules import for_items_alone, needs_spark, resolve
 from recsys_spark.storage.output import Output
 from recsys_spark.training.context import ValidationContext
 from recsys_spark.training.validation import Validation
@@ -60,10 +60,9 @@ class Experiment:
 
 
 def listing_of(spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset) -> Listing:
-    """Exclusions are left out: they say what a user may not be shown now, and nothing about the past."""
     from recsys_spark.dataset.rule_tables import RuleTables
 
-    rules = settings.rules.model_copy(update={"min_item_ratings": 0, "exclude_file": None})
+    rules = for_items_alone(settings.rules).model_copy(update={"min_item_ratings": 0})
     with output.scratch() as scratch:
         tables = RuleTables(spark, dataset, scratch, settings.data.id_list_encoding) if needs_spark(rules) else None
         found = resolve(rules, dataset, tables)

@@ -26,7 +26,7 @@ def model_names(settings: Settings, dataset: Dataset) -> list[str]:
     names = list(settings.models) or [name for name in DEFAULT_MODELS if supported(name, settings, dataset)]
     if not settings.models and dataset.counts["events"] > 5_000_000 and "bayesian_mf" in names:
         names.remove("bayesian_mf")  # it would take a fifth of the run, and seldom gives the best lists
-    names = list(dict.fromkeys([*names, *filter(None, [settings.champion])]))
+    names = list(dict.fromkeys([*names, *filter(None, [settings.champion]), *settings.experiment.models]))
     for name in names:
         require(name, settings, dataset)
         if not supported(name, settings, dataset):

@@ -14,6 +14,7 @@ from recsys_spark.core.scale import Scale
 from recsys_spark.core.schema import ITEM_ID, USER_ID, USER_IDX
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring import serialization
+from recsys_spark.scoring.by_group import GroupPopularity
 from recsys_spark.scoring.mlp import Mlp
 from recsys_spark.scoring.scorer import Refresh, Scorer
 from recsys_spark.storage import erased_users
@@ -49,6 +50,11 @@ class SavedModels:
         by_content = [name for name, each in self.scorers.items() if any(part.uses_catalogue for part in each.family())]
         if by_content and len(dataset.manifest["inputs"]) < len(self.manifest["data"]["inputs"]):
             raise InputError(f"{min(by_content)} was trained with a catalogue: pass it with --items, or train again")
+        members = (member for scorer in self.scorers.values() for member in scorer.family())
+        for column in {each.groups.attribute for each in members if isinstance(each, GroupPopularity)}:
+            if column not in dataset.columns:
+                name = next(each["name"] for each in self.manifest["data"]["attributes"] if each["column"] == column)
+                raise InputError(f'the models were trained with the attribute "{name}": pass --users, or train again')
         trained_idx = positions(dataset.catalogue[ITEM_ID], (self.location / "items").read_table()[ITEM_ID])
         if (trained_idx < 0).all():
             raise InputError(

@@ -23,13 +23,14 @@ from recsys_spark.training.saved import SavedModels
 def settings_hash(settings: Settings) -> str:
     """A hash of every setting that affects training, and of the plug-in files."""
     chosen = settings.model_dump(include={"models", "champion", "seed", "data", "events", "split", "train", "given"})
-    return key_of(chosen, settings.rules.repeats, [Path(path).read_text(encoding="utf-8") for path in settings.plugins])
+    plugins = [Path(path).read_text(encoding="utf-8") for path in settings.plugins]
+    return key_of(chosen, settings.rules.repeats, settings.experiment.models, plugins)
 
 
 def train(spark: SparkSession, settings: Settings, output: Output, dataset: Dataset) -> SavedModels:
     names, current = model_set.model_names(settings, dataset), output.current()
     listing = experiments.listing_of(spark, settings, output, dataset)
-    judged_by = settings.rules.model_dump(include={"min_item_ratings", "max_per_genre", "diversity"})
+    judged_by = settings.rules.model_dump(include={"min_item_ratings", "max_per_genre", "diversity", "diversity_by"})
     key = key_of(
         dataset.manifest["input_key"], settings_hash(settings), judged_by, np.packbits(listing.allowed).tobytes()
     )

@@ -233,7 +233,7 @@ def test_tolerated_bad_rows_are_kept_in_a_rejects_table(read, tmp_path):
 def test_a_movielens_folder_brings_its_catalogue(spark, tmp_path, files):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
-    ratings, movies = find_inputs(config.build({"ratings": str(tmp_path)}))
+    ratings, movies, _ = find_inputs(config.build({"ratings": str(tmp_path)}))
     listed, events = (
         clean.catalogue(movies.read(spark, locate(str(tmp_path / "_copies")))),
         ratings.read(spark, locate(str(tmp_path / "_copies"))),

@@ -123,7 +123,8 @@ def test_a_failed_publish_leaves_every_view_on_the_published_run(
             Location, "write_json", lambda self, value: 1 / 0 if "tables" in value else write_json(self, value)
         )
     recsys("score", "--ratings", shop, *given, status=1)
-    assert {spark.table(f"{failing}s.{name}").head()["run_id"] for name in first["tables"]} == {first["run_id"]}
+    files = [file for name in first["tables"] for file in spark.table(f"{failing}s.{name}").inputFiles()]
+    assert len(files) >= 8 and all(first["run_id"] in file for file in files)
     assert [run["state"] for run in recsys("runs", "--output", output, "--json").json()] == ["current"]
 
 

@@ -49,7 +49,7 @@ def is_whole(output):
     )
     return (
         len(tables["recommendations"]) == 2400
-        and all(map(len, tables.values()))
+        and all(len(rows) for name, rows in tables.items() if name != "buy_again")
         and all(file.exists() for file in needed)
     )
 
@@ -83,7 +83,7 @@ def test_runs_killed_side_by_side_harm_nothing_and_block_nothing(output, recsys,
             "--force",
         )
 
-    signs = ["index:", "refit als", "check:"]
+    signs = ["index:", "check:"]
     with ThreadPoolExecutor(2) as pool:
         killed = [pool.submit(stopped_at, sign, signal.SIGKILL, *run(seed)) for seed, sign in enumerate(signs, 1)]
         interrupted = pool.submit(stopped_at, "backtest:", signal.SIGINT, *run(9))
@@ -92,7 +92,7 @@ def test_runs_killed_side_by_side_harm_nothing_and_block_nothing(output, recsys,
     status, rest, left = interrupted.result()
     assert (status, left) == (130, []) and "Traceback" not in rest
     before = current(output)
-    assert "reusing dataset" in recsys(*run(3)).err
+    assert "reusing dataset" in recsys(*run(2)).err
     assert current(output) != before and is_whole(output)
 
 

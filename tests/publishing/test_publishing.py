@@ -3,19 +3,20 @@
 import json
 import os
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from planted import current, lists, manifest, planted, table, write
 from pyspark.sql import functions as F
-from scipy import sparse
 
 from recsys_spark import config
+from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core.settings import Store
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.publishing import checks, comparison, retention
+from recsys_spark.storage.erased_users import Erased
+from recsys_spark.storage.location import locate
 from recsys_spark.storage.output import Folder, Output
 from recsys_spark.training import saved
 
@@ -52,12 +53,12 @@ def test_a_cut_off_input_is_refused_forced_and_rolled_back(output, recsys, tmp_p
     assert len(recsys("recommend", "--user", 1, "--output", output, "--json").json()) == 10
 
 
-def test_each_fault_in_a_table_is_caught(spark, output):
+def test_each_fault_in_a_table_is_caught(spark, output, tmp_path):
     store = Output(str(output))
     dataset = Dataset(store.open("datasets", manifest(output)["dataset"]))
     frame = (
         table(output)
-        .drop(columns=["generated_at", "because_item_id"])
+        .drop(columns=["generated_at", "because_item_id", "arm"])
         .set_index(["user_id", "rank"], drop=False)
         .sort_index()
     )
@@ -67,16 +68,9 @@ def test_each_fault_in_a_table_is_caught(spark, output):
     frame.loc[("4", 2), "item_id"] = "127"  # barred below
     frame.loc[("5", 2), "score"] = np.nan
     broken = spark.createDataFrame(frame.drop([("6", 10)])).where(F.col("user_id") != "7")
-    genres = sparse.csr_matrix(np.eye(4)[np.arange(128) % 4])
-    found, _ = checks.of_lists(
-        broken,
-        dataset.frame(spark),
-        dataset.frame(spark, "items"),
-        SimpleNamespace(allowed=np.arange(128) != 127, repeatable=np.zeros(128, bool), scale=dataset.scale),
-        genres,
-        config.build({}),
-        "als",
-    )
+    settings, scratch = config.build({"rules.block": "127"}), locate(str(tmp_path))
+    scoring = ScoringRun(spark, settings, dataset, saved.required(store), scratch, Erased({}))
+    found, _ = checks.of_lists(broken, scoring)
     assert [(check.passed, check.detail[0]) for check in found] == [(False, count) for count in "21121"]
 
 

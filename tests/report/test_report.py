@@ -47,4 +47,4 @@ def test_in_a_browser_plots_load_titles_stay_text_and_nothing_overflows(report, 
         frame.as_uri(),
     ]
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    assert re.search("<title>(.*)</title>", page)[1] == "10|10|0|true|true|Published: all 6 checks passed"
+    assert re.search("<title>(.*)</title>", page)[1] == "10|10|0|true|true|Published: all 7 checks passed"

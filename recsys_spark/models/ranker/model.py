@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from pydantic import Field
 
 from recsys_spark.core.errors import RecsysError
 from recsys_spark.core.interactions import Interactions
@@ -17,7 +18,7 @@ from recsys_spark.core.items import MANY_REPEATS
 from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import CORES, thread_map
 from recsys_spark.models.base import Composite, TuningContext
-from recsys_spark.models.ranker import conditional_logit, retrieval
+from recsys_spark.models.ranker import attributes, conditional_logit, retrieval
 from recsys_spark.models.ranker.conditional_logit import QueryGroups
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.lists import BATCH_USERS
@@ -67,6 +68,8 @@ class Ranker(Composite):
         None, "Maximum number of training folds. Unset: 3, or more while users are few.", ge=1
     )
 
+    groupings: tuple[attributes.Grouping, ...] = Field((), exclude=True)  # set by `tune`
+
     @classmethod
     def check_libraries(cls) -> None:
         try:
@@ -89,7 +92,8 @@ class Ranker(Composite):
         """A default part that the data does not support is left out. One that the user named is an error."""
         named = *(self.retrievers or ()), *(self.feature_models or ())
         names = [name for name in dict.fromkeys(self.dependencies()) if name in named or context.supports(name)]
-        return context.search(self.with_params(parts=tuple(map(context.tuned, names))))
+        parts = tuple(map(context.tuned, names))
+        return context.search(self.with_params(parts=parts, groupings=attributes.informative(context.data)))
 
     def fit(self, data: Training) -> Scorer:
         reranker = data.cached(("trees", repr(self.with_params(trust=1.0))), lambda: self._trained(data))
@@ -98,6 +102,8 @@ class Ranker(Composite):
     def _untrained(self, data: Training) -> Reranker:
         fitted = {part.name: data.fitted(part) for part in self.parts}
         retrievers = {name: fitted.pop(name) for name in self.retrievers or RETRIEVERS if name in fitted}
+        for at, (name, scorer) in enumerate(attributes.scorers(data, self.groupings).items()):
+            (fitted if at else retrievers)[name] = scorer
         # Where users mostly buy again, what they will try next is less certain, and a deeper list of it pays.
         harder = data.repeat_share >= MANY_REPEATS and not data.listing.repeatable.any()
         return retrieval.untrained(data, retrievers, fitted, self.candidates or (80 if harder else 40))

@@ -1,0 +1,41 @@
+"""The rules as a run resolved them. With these, look-ups and rollbacks need no Spark to resolve them again."""
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_spark.core.schema import EXCLUDED, GIVEN, ITEM_ID, ITEM_IDX, TIRED
+from recsys_spark.core.settings import Rules
+from recsys_spark.scoring.rules import Resolved
+from recsys_spark.storage.location import Location
+from recsys_spark.storage.output import Folder
+
+OF_USERS = {"exclusions": EXCLUDED, "tired": TIRED, "given": GIVEN}  # tables of `user_id` and this list of items
+
+
+def write(folder: Location, rules: Rules, resolved: Resolved) -> None:
+    """All but the tables `OF_USERS`, which Spark writes."""
+    masks = {"barred_items": ~resolved.allowed} | {f"promoted_items/{at}": items for at, items in resolved.promoted}
+    if isinstance(rules.repeats, str):
+        masks["repeatable_items"] = resolved.repeatable
+    for name, mask in masks.items():
+        (folder / name).write_table(pa.table({ITEM_IDX: np.flatnonzero(mask)}))
+    (folder / "blocked_items").write_table(pa.table({ITEM_ID: pa.array(resolved.blocked, pa.string())}))
+    if resolved.stock_outs:
+        (folder / "unavailable_items").write_table(resolved.stock_outs)
+
+
+def read(run: Folder, n_items: int) -> Resolved:
+    """Its item indices are those of the run's own dataset."""
+    folder, repeats = run.location, Rules(**run.manifest["settings"]["rules"]).repeats
+
+    def mask(table: Location) -> np.ndarray:
+        return np.isin(np.arange(n_items), table.read_table()[ITEM_IDX].to_numpy())
+
+    return Resolved(
+        ~mask(folder / "barred_items"),
+        mask(folder / "repeatable_items") if isinstance(repeats, str) else np.full(n_items, repeats),
+        tuple((folder / "blocked_items").read_table()[ITEM_ID].to_pylist()),
+        None,
+        (folder / "unavailable_items").read_table() if (folder / "unavailable_items").exists() else None,
+        tuple(sorted((int(each.name), mask(each)) for each in (folder / "promoted_items").children())),
+    )
