@@ -1,16 +1,18 @@
 BIN := .venv/bin
 DATA ?= $(RECSYS_DATA)
+# Petastorm is installed wherever it can run.
+EXTRAS = dev$$($(BIN)/python -c 'import sys; print(",petastorm" * (sys.version_info < (3, 13)))')
 
 .PHONY: help install demo test lint format dist cluster-test package-test bench clean
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1|\2/p' Makefile | awk -F'|' '{printf "%-22s%s\n", $$1, $$2}'
 
-install: .venv/installed ## build .venv
+install: .venv/installed ## build .venv; with PYTHON=python3.11, on the older libraries that Petastorm needs
 
-.venv/installed: setup.py
-	python=$$(scripts/prerequisites.sh) && "$$python" -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev,petastorm]'
+.venv/installed: setup.py .python-version
+	python=$$(scripts/prerequisites.sh) && "$$python" -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
 demo: install ## run the main job on generated data, and print sample lists
@@ -38,11 +40,11 @@ dist: install ## build the wheel, and the executors' archive for --archives
 cluster-test: dist ## run the jobs on a standalone master and two workers
 	$(BIN)/pytest -o faulthandler_timeout=1400 tests/deploy/cluster.py
 
-package-test: install ## run the main job from a wheel and from git, in clean environments
+package-test: install ## run the main job from a wheel, here and with Petastorm on Python 3.11
 	$(BIN)/pytest -o faulthandler_timeout=1400 tests/deploy/package.py
 
 bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the real sets
-	$(BIN)/pip install --quiet --editable '.[bench,petastorm]'
+	$(BIN)/pip install --quiet --editable ".[bench,$(EXTRAS)]"
 	$(if $(DATA),$(BIN)/python benchmarks/quality.py $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/quality_shop.py $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/quality_tables.py $(DATA))

@@ -10,7 +10,8 @@ setup(
     long_description_content_type="text/markdown",
     packages=find_packages(include=["recsys_spark*"]),
     package_data={"recsys_spark": ["py.typed", "core/log4j2.properties", "report/*.html"]},
-    python_requires=">=3.11,<3.14",
+    # TensorFlow has no build for 3.15 yet. The lower bounds, here and below, are there for Petastorm's sake.
+    python_requires=">=3.11,<3.15",
     install_requires=[
         "pyarrow>=14.0.2",
         "numpy>=1.26",
@@ -32,7 +33,7 @@ setup(
     ],
     extras_require={
         # Petastorm 0.13.1, its last release, does not import with a later pyarrow or setuptools. That pyarrow in turn
-        # holds back NumPy, and so the others.
+        # holds back Python, NumPy and the others.
         "petastorm": [
             "petastorm==0.13.1",
             "pyarrow==14.0.2",

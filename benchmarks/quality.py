@@ -28,7 +28,6 @@ CASES = [
 ]
 PEERS = "most rated", "trending", "implicit ALS", "EASE", "EASE, recent first", "sequential rules"
 COLUMNS = ["user_id", "item_id", "rating", "timestamp"]
-DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
 
 def load(data, name):
@@ -53,12 +52,13 @@ def folds(ratings, kind, seed=0):
     return [(rows[~held], rows[held])]
 
 
-def ndcg(lists, relevant):
+def ndcg(lists, relevant, k=10):
     """For each user in `relevant`; both map a user to items."""
+    discounts = 1 / np.log2(np.arange(2, k + 2))
     return np.array(
         [
-            sum(gain for gain, item in zip(DISCOUNTS, lists.get(user, ()), strict=False) if item in wanted)
-            / DISCOUNTS[: len(wanted)].sum()
+            sum(gain for gain, item in zip(discounts, lists.get(user, ()), strict=False) if item in wanted)
+            / discounts[: len(wanted)].sum()
             for user, wanted in relevant.items()
         ]
     )

@@ -116,7 +116,9 @@ class Recommender:
 
     def similar_items(self, n: int = 10, model: str | None = None) -> DataFrame:
         """`item_id, rank, similar_item_id, score, source`; the score is a cosine."""
-        return self._scoring_run(top_n=n).similar_items(model and self._models.require(model))
+        return self._scoring_run(top_n=n).similar_items(
+            model if model == "content" else model and self._models.require(model)
+        )
 
     def popular_items(self, n: int = 10) -> DataFrame:
         """`rank, item_id, bayesian_average, rating_count, title, genres`: the `popularity` model's list."""

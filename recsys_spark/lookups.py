@@ -83,7 +83,8 @@ class Lookups:
 
     @cached_property
     def items(self) -> Any:
-        return self.dataset.items()
+        items = self.dataset.items()
+        return items.with_old_stock(stored_rules.read(self.run, len(items)).old_stock) if self.run else items
 
     @cached_property
     def _resolved(self) -> rules.Resolved:
@@ -248,7 +249,7 @@ class Lookups:
         ]
         title = self._described(own[0])[schema.TITLE] or item
         return Answer(
-            rows, f"similar to {title}" if rows else f"no model has a vector for {title}, and it has no genres"
+            rows, f"similar to {title}" if rows else f"no model has a vector for {title}, and nothing describes it"
         )
 
     def history(self, user: str, n: int | None) -> Answer:

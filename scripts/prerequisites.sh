@@ -19,13 +19,14 @@ if [ "$(uname)" = Linux ] && ! PATH=$PATH:/sbin ldconfig -p | grep -q 'libgomp\.
     exit 1
 fi
 
-for python in ${PYTHON:-python3.11 python3.12 python3}; do
-    if "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null; then
+wanted=$(cat "$(dirname "$0")/../.python-version")
+for python in ${PYTHON:-python$wanted python3 python3.13 python3.12 python3.11}; do
+    if "$python" -c 'import ensurepip, sys, venv; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))' 2>/dev/null; then
         command -v "$python"
         exit 0
     fi
 done
-echo "This environment has Petastorm, which needs Python 3.11 or 3.12 with its venv module, and found none." >&2
-echo "  Debian, Ubuntu: sudo apt-get install python3.11 python3.11-venv    macOS: brew install python@3.11" >&2
-echo "  If it is installed already: make install PYTHON=/path/to/python3.11" >&2
+echo "This needs Python $wanted with its venv module, and found none. TensorFlow has no build for a later one yet." >&2
+echo "  macOS: brew install python@$wanted    elsewhere: pyenv install $wanted" >&2
+echo "  If it is installed already: make install PYTHON=/path/to/python$wanted" >&2
 exit 1

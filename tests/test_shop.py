@@ -88,6 +88,15 @@ def test_events_keep_their_time_kind_order_and_price(store):
     assert "Sample customers" in page and "Guests" in page and "clicks" not in page
 
 
+def test_the_report_leads_with_hits_and_what_is_listed(store):
+    output = store[0] / "false"
+    run, counts = manifest(output), table(output)["title"].value_counts()
+    opening = (output / "runs" / run["run_id"] / "report.html").read_text().partition("<h2>Checks and quality")[0]
+    assert f"{100 * metric(output, run['champion'], 'hit_rate'):.0f} in 100 customers" in opening
+    assert f"<td>{counts.iloc[0] / run['lists']['lists']:.1%}</td>" in opening
+    assert all(text in opening for text in ("simple baseline", "mix of genres", "rules in force", "NDCG@10 is 1 when"))
+
+
 def test_a_condition_says_which_items_may_repeat_in_tables_and_look_ups(store, recsys, tmp_path):
     folder, job, past, _ = store
     output = shutil.copytree(folder / "true", tmp_path / "out")

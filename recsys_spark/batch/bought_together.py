@@ -77,10 +77,8 @@ def bought_together(catalogue: DataFrame, dataset: Dataset, allowed: np.ndarray,
 
     def work(allowed: np.ndarray, rows: pa.RecordBatch) -> Iterator[dict]:
         pieces = rows["pieces"].flatten()
-        found, lines = (
-            np.frombuffer(b"".join(pieces.field(name).to_pylist()), kind)
-            for name, kind in (("baskets", _BASKET), ("lines", np.dtype(np.int32)))
-        )
+        found: np.ndarray = np.frombuffer(b"".join(pieces.field("baskets").to_pylist()), _BASKET)
+        lines = np.frombuffer(b"".join(pieces.field("lines").to_pylist()), np.int32)
         if len(found):
             baskets = Interactions.of(offsets(found["size"]), lines)
             # Sums depend on their order in the last bits, and the pieces arrive in any order.

@@ -1,6 +1,7 @@
 """A scoring run's output tables as DataFrames, from saved models and a prepared dataset."""
 
 import uuid
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from recsys_spark.batch.arms import Arms
 from recsys_spark.batch.bought_together import bought_together
 from recsys_spark.batch.buy_again import buy_again
 from recsys_spark.batch.fatigue import Fatigue
+from recsys_spark.batch.old_stock import stock_of
 from recsys_spark.batch.trending import Trending
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError
@@ -54,10 +56,13 @@ class ScoringRun:
         default = models.champion if models.champion in self.names else min(self.names, key=list(models.scorers).index)
         self.champion = models.require(settings.champion or default)
         self.names = list(dict.fromkeys([*self.names, self.champion, *map(models.require, settings.experiment.models)]))
-        self.items, self.catalogue = dataset.items(), dataset.frame(spark, "items")
+        self.stock = stock_of(dataset, published)
+        self.items, self.catalogue = dataset.items().with_old_stock(self.stock.old), dataset.frame(spark, "items")
         self.scorers = models.for_dataset(dataset, self.items)
         self.tables, self.erased = RuleTables(spark, dataset, scratch, settings.data.id_list_encoding), erased
-        self.rules = rules.resolve(settings.rules, dataset, self.tables, settings.as_of)
+        self.rules = replace(
+            rules.resolve(settings.rules, dataset, self.tables, settings.as_of), old_stock=self.stock.old
+        )
         if settings.rules.repeats != models.manifest["repeats"]:
             log.warning("these models were chosen under another rules.repeats; training again would give better lists")
         self.trending = Trending(spark, dataset, self.scorers.get("trending"), settings.score.group_by)

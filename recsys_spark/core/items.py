@@ -1,6 +1,6 @@
 """What is known of each item: its content, and its statistics over some slices of the data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ HALF_LIVES = (0.25, 1.0, 3.0, 7.0, 30.0, 90.0, 365.0, 1825.0)  # days
 DAY = 86_400.0
 REPEAT_SUMS = "buyers", "rebuyers", "rebuys"  # users with a goal event; those with it on two visits; such later visits
 MANY_REPEATS = 0.15  # from this share of the goal events on, repeats are much of the data
+NEW_DAYS = 60  # an item that nobody has taken in this time is old stock
 FEATURE_GENRES = 64  # the most common genres become features; rules see them all
 
 
@@ -21,9 +22,11 @@ class ItemContent:
     genre_names: tuple[str, ...]  # the most common first
     genres: sparse.csr_matrix  # [items, genres] of ones
     year: np.ndarray  # NaN where unknown
+    columns: pa.Table = field(default_factory=lambda: pa.table({}))  # all that describes an item: see features/terms.py
+    added: np.ndarray | None = None  # when each item entered the catalogue: NaN if unknown, and -inf if it is not in it
 
     @classmethod
-    def from_arrow(cls, catalogue: pa.Table) -> "ItemContent":
+    def from_arrow(cls, catalogue: pa.Table, added: np.ndarray | None = None) -> "ItemContent":
         lists = [
             sorted({name.strip() for name in (text or "").split("|")} - {"", "(no genres listed)"})
             for text in catalogue[schema.GENRES].to_pylist()
@@ -33,7 +36,13 @@ class ItemContent:
         indptr = np.cumsum([0, *map(len, lists)])
         ones = np.ones(len(codes), np.float32)
         genres = sparse.csr_matrix((ones, np.argsort(order)[codes], indptr), shape=(len(lists), len(names)))
-        return cls(tuple(names[order].tolist()), genres, catalogue[schema.YEAR].to_numpy().astype(np.float32))
+        year = catalogue[schema.YEAR].to_numpy().astype(np.float32)
+        return cls(tuple(names[order].tolist()), genres, year, catalogue, added)
+
+    def take(self, items: np.ndarray) -> "ItemContent":
+        """The content of these items; -1 gives an item with none."""
+        added = None if self.added is None else np.append(self.added, -np.inf)[items]
+        return ItemContent.from_arrow(self.columns.take(pa.array(items, mask=items < 0)), added)
 
     def genre_flags(self, names: tuple[str, ...] | None = None) -> np.ndarray:
         """Dense [items, names]: by default the most common genres. A genre that no item has is all zero."""
@@ -88,10 +97,20 @@ class ItemStats:
     def __len__(self) -> int:
         return len(self.count)
 
+    @cached_property
+    def new(self) -> np.ndarray:
+        """bool [items]: in the catalogue and not yet taken by anyone, unless it is known to be old stock."""
+        if self.content.added is None:
+            return np.zeros(len(self), bool)
+        return (self.count == 0) & ~(np.fmin(self.content.added, self.first) < self.now - NEW_DAYS * DAY)
+
+    def with_old_stock(self, old: np.ndarray) -> "ItemStats":
+        added = None if self.content.added is None else np.where(old, -np.inf, self.content.added)
+        return replace(self, content=replace(self.content, added=added)) if old.any() else self
+
     def with_unknown_item(self) -> "ItemStats":
         """A copy with one extra item that has no events and no content."""
-        genres = sparse.vstack([self.content.genres, sparse.csr_matrix((1, self.content.genres.shape[1]))], "csr")
-        content = ItemContent(self.content.genre_names, genres, np.append(self.content.year, np.float32(np.nan)))
+        content = self.content.take(np.append(np.arange(len(self)), -1))
         blanks = dict.fromkeys(("count", "liked", "total", "decayed", "repeats"), 0) | {"first": np.nan, "last": np.nan}
         longer: dict = {name: np.insert(getattr(self, name), len(self), blank, 0) for name, blank in blanks.items()}
         return replace(self, content=content, **longer)

@@ -178,7 +178,7 @@ class Rules(SettingsGroup):
         "for those that may.",
     )
     new_item_slots: int = setting(
-        0, "Slots at the end of each list for items with no ratings, chosen by content.", ge=0
+        0, "Slots at the end of each list for new items, which nobody has taken yet. They are chosen by content.", ge=0
     )
     diversity: float = setting(0.0, "From 0 to 1: how much score to trade for variety.", ge=0, le=1)
     diversity_by: Literal["genres", "similarity"] | None = setting(

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -29,6 +30,8 @@ class _Handler(logging.Handler):
 def start(verbose: bool) -> None:
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
+    if not verbose:  # of PySpark's pandas features, only `toPandas` is used
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
 
 
 def is_verbose() -> bool:

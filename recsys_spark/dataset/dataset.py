@@ -14,6 +14,7 @@ from recsys_spark.core.ids import DECIMAL
 from recsys_spark.core.interactions import COLUMNS, Interactions
 from recsys_spark.core.items import ItemContent, ItemStats
 from recsys_spark.core.scale import Scale
+from recsys_spark.dataset.item_content import content_of
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import Folder
 
@@ -85,7 +86,9 @@ class Dataset:
 
     @cached_property
     def content(self) -> ItemContent:
-        return ItemContent.from_arrow(self.catalogue)
+        return content_of(
+            (self.location / "items").read_table().sort_by(schema.ITEM_IDX).combine_chunks(), self.manifest
+        )
 
     @cached_property
     def _totals(self) -> pa.Table:

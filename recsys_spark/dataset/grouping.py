@@ -34,7 +34,7 @@ def in_order(pairs: np.ndarray, events: np.ndarray, rated: bool) -> tuple[np.nda
     at = np.flatnonzero(same | np.roll(same, -1))
     repeated, identity = (
         events[at],
-        [name for name in ("price", "order", "kind", "time") if name in events.dtype.fields],
+        [name for name in ("price", "order", "kind", "time") if name in (events.dtype.names or ())],
     )
     keys = (-repeated[name] if name == "kind" else repeated[name] for name in ("value", *identity))
     events[at] = repeated[np.lexsort((*keys, pairs[at]))]

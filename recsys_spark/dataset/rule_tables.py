@@ -1,6 +1,7 @@
 """The rules that need Spark: files of IDs, and SQL over the catalogue."""
 
 import uuid
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +89,7 @@ class RuleTables:
         return pa.table({name: found[name].to_numpy(float), ITEM_IDX: found[ITEM_IDX].to_numpy(np.int32)})
 
     def meeting(self, condition: str, setting: str) -> np.ndarray:
-        """The items that meet an SQL condition. A text column that holds only numbers is compared as numbers."""
+        """The items that meet an SQL condition. A text column of only numbers, or of true and false, is typed."""
         catalogue, taken = self.catalogue, {name.lower() for name in self.catalogue.columns}
         for name, role in self.dataset.manifest["columns"]:  # without a catalogue, the events' names for these
             if role in (ITEM_ID, TITLE, GENRES) and name.lower() not in taken:
@@ -98,14 +99,18 @@ class RuleTables:
         texts = [name for name in texts if name not in (ITEM_ID, TITLE, GENRES, *roles)]
         numbers = {name: F.expr(f"try_cast({quoted(name)} as double)") for name in texts}
         words = (F.min(F.when(numbers[name].isNull(), column(catalogue, name))) for name in texts)
-        found = catalogue.select(F.lit(0), *words, *(F.count(numbers[name]) for name in texts)).collect()[0][1:]
+        counts = (F.count(numbers[name]) for name in texts)
+        flags = (F.bool_and(F.lower(column(catalogue, name)).isin("true", "false")) for name in texts)
+        found = catalogue.select(F.lit(0), *words, *counts, *flags).collect()[0][1:]
         first_word = dict(zip(texts, found, strict=False))
         typed = catalogue.withColumns({name: numbers[name] for name in texts if first_word[name] is None})
+        booleans = compress(texts, found[2 * len(texts) :])
+        typed = typed.withColumns({name: column(catalogue, name).cast("boolean") for name in booleans})
         try:
             return typed.where(condition).select(ITEM_IDX).toPandas()[ITEM_IDX].to_numpy()
         except (PySparkException, Py4JJavaError) as error:
             cause = innermost(error)
-            for name, n_numbers in zip(texts, found[len(texts) :], strict=True):
+            for name, n_numbers in zip(texts, found[len(texts) :], strict=False):
                 if (
                     "CAST_INVALID" in str(error)
                     and n_numbers

@@ -37,6 +37,7 @@ class Evaluator:
         wanted = self.scale.liked(self.truth.values) & self.allowed[self.truth.items]
         barred = events.among(self.truth, events.barred(self.history, listing.repeatable))
         self.relevant = self.truth.sums(wanted & ~barred).astype(int)
+        self.new_targets = self.truth.where(wanted & self.items.new[self.truth.items])
         self.targets_apart: dict[str, Interactions] = {}  # whatever the rule on repeats
         if dataset.repeat_share:
             had = events.had(self.history)
@@ -63,6 +64,8 @@ class Evaluator:
         results = [Result(users=self.history.user_idx) for _ in scorers]
         if objective != "rmse":
             self._add_list_metrics(builders, results)
+        if objective is None and self.items.content.added is not None:
+            self._add_new_item_metrics(builders, results)
         for scorer, builder, result in zip(scorers, builders, results, strict=True):
             if scorer.predicts_ratings and objective != "ndcg":
                 self._add_rating_metrics(builder, result)
@@ -87,7 +90,30 @@ class Evaluator:
             if self.scale.rated:
                 result.ratios["likability", MAIN_CUT] = Ratio(np.nansum(values, axis=1), picked.sum(axis=1))
             result.ratios["novelty", MAIN_CUT] = Ratio((novelty[items] * listed).sum(axis=1), listed.sum(axis=1))
+            if self.items.content.added is not None:
+                new = self.items.new[items] & listed
+                result.ratios["new_item_share", MAIN_CUT] = Ratio(new.sum(axis=1), listed.sum(axis=1))
             result.coverage = len(np.unique(items[listed])) / len(self.items) if len(items) else None
+
+    def _add_new_item_metrics(self, builders: list[ListBuilder], results: list[Result]) -> None:
+        """How well the new items are ranked among themselves, for the users who took one."""
+        hits, users = (
+            np.zeros((len(builders), len(self.truth), MAIN_CUT), bool),
+            np.flatnonzero(self.new_targets.counts),
+        )
+
+        def work(start: int) -> None:
+            some = users[start : start + BATCH_USERS]
+            batch = self.listing.batch(self.history.take(some), self.allowed & self.items.new)
+            for found, builder in zip(hits, builders, strict=True):
+                items = builder.lists(_EVALUATED, batch, MAIN_CUT).items
+                found[some] = self.new_targets.find(np.repeat(some, MAIN_CUT), items.ravel()).reshape(items.shape) >= 0
+
+        thread_map(work, range(0, len(users), BATCH_USERS))
+        for found, result in zip(hits, results, strict=True):
+            result.ratios["ndcg_among_new_items", MAIN_CUT] = metrics.ranking(found, self.new_targets.counts)[
+                "ndcg", MAIN_CUT
+            ]
 
     def _add_rating_metrics(self, builder: ListBuilder, result: Result) -> None:
         def work(piece: tuple[Interactions, Interactions]) -> np.ndarray:

@@ -119,6 +119,9 @@ def _reads_as_header(first: tuple[str, ...], rest: Rows) -> bool:
 def roles_by_position(layout: Layout, head: Head, kind: Kind, where: str) -> tuple[str, ...]:
     """With no header, assume MovieLens's column order, provided that the values fit it."""
     width, rows = len(layout.names), head.rows
+    if width > 1 and kind.others == "attribute":
+        named = f", or name its columns with --set {kind.prefix}columns={kind.roles[0]}:NAME" if kind.prefix else ""
+        raise InputError(f"{where} has no header with a {kind.roles[0]} column. Add one{named}")
     if width > len(kind.roles) == 1:
         raise InputError(
             f"{where} has no header, and {width} fields on a line. "

@@ -51,7 +51,7 @@ def partners(
         counted = csr(by_item[some])
         shares = weights[counted[1]] / np.repeat(own[some], np.diff(counted[0]))
         others, scores = topn.of_product(
-            _AllButItself(allowed, some), (*counted[:2], shares.astype(np.float32)), right, expected, n
+            _AllButItself(allowed, some), (*counted[:2], shares.astype(np.float32)), right, n, baseline=expected
         )
         row, at = np.nonzero(others >= 0)
         together = product_at(counted, right, n_items, row, others[row, at]).astype(np.int64)

@@ -62,13 +62,20 @@ def add_sequence_gram(indptr: np.ndarray, columns: np.ndarray, past: float, reac
 
 
 @kernel()
+def weights_by_lag(past: float, reach: int, ahead: int) -> np.ndarray:
+    """What an event adds to the sum of y x' with the event so many places before it."""
+    by_lag = np.zeros(reach + 1)
+    for lag in range(1, reach + 1):
+        by_lag[lag] = past * by_lag[lag - 1] + (FUTURE ** (lag - 1) if lag <= ahead else 0)
+    return by_lag
+
+
+@kernel()
 def add_sequence_cross(
     indptr: np.ndarray, columns: np.ndarray, liking: np.ndarray, past: float, reach: int, ahead: int, out: np.ndarray
 ) -> None:
     """The sum of y x'."""
-    by_lag = np.zeros(reach + 1)
-    for lag in range(1, reach + 1):
-        by_lag[lag] = past * by_lag[lag - 1] + (FUTURE ** (lag - 1) if lag <= ahead else 0)
+    by_lag = weights_by_lag(past, reach, ahead)
     for user in range(len(indptr) - 1):
         start = indptr[user]
         for c in range(start + 1, indptr[user + 1]):

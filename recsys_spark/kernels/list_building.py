@@ -7,13 +7,12 @@ from recsys_spark.core.jit import kernel
 
 @kernel(fastmath={"reassoc", "contract"})
 def _note_likeness(vectors: np.ndarray, item: int, pool: np.ndarray, likeness: np.ndarray) -> None:
-    """Raise each candidate's likeness to its cosine with a listed item, in whichever space that is highest."""
-    for space in vectors:
-        for at, candidate in enumerate(pool):
-            cosine = np.float32(0)
-            for k in range(space.shape[1]):
-                cosine += space[item, k] * space[candidate, k]
-            likeness[at] = max(likeness[at], cosine)
+    """Raise each candidate's likeness to its cosine with a listed item."""
+    for at, candidate in enumerate(pool):
+        cosine = np.float32(0)
+        for k in range(vectors.shape[1]):
+            cosine += vectors[item, k] * vectors[candidate, k]
+        likeness[at] = max(likeness[at], cosine)
 
 
 @kernel()
@@ -24,7 +23,7 @@ def extend_lists(
     """Extend each list to its length `upto` from its `pool`, whose `merit` descends. Returns each new entry's
     position in the pool, and -1 elsewhere.
 
-    `diversity` penalises likeness to the list: by [spaces, items, width] unit `vectors` or, with no spaces, by genres.
+    `diversity` penalises likeness to the list: by the items' unit `vectors` or, if there are none, by genres.
     """
     picks = np.full(items.shape, -1, np.int32)
     used, listed = np.zeros(n_genres, np.int32), np.zeros(len(genre_indptr), np.bool_)
@@ -55,7 +54,8 @@ def extend_lists(
                     break
                 items[row, slot], picks[row, slot] = pool[row, best], best
             listed[items[row, slot]] = True
-            _note_likeness(vectors, items[row, slot], pool[row, :size], likeness)
+            if len(vectors):
+                _note_likeness(vectors, items[row, slot], pool[row, :size], likeness)
             for entry in range(genre_indptr[items[row, slot]], genre_indptr[items[row, slot] + 1]):
                 used[genres[entry]] += 1
         used[:] = 0

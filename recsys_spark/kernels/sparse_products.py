@@ -16,6 +16,10 @@ def csr(matrix: sparse.spmatrix) -> Csr:
     return matrix.indptr.astype(np.int64), indices, values
 
 
+def as_matrix(rows: Csr, n_columns: int) -> sparse.csr_matrix:
+    return sparse.csr_matrix(rows[::-1], (len(rows[0]) - 1, n_columns))
+
+
 @kernel(_nrt=False, forceinline=True)
 def add_row_product(left: Csr, row: int, right: Csr, sums: np.ndarray, touched: np.ndarray) -> int:
     """Add one row of `left @ right` to zeroed `sums`. Its columns go to `touched`, and their number is returned."""
@@ -180,4 +184,40 @@ def largest_vector_terms(
                         term += basis[seen, k] * vectors[item, k]
                     if term * shares[at] > best[slot]:
                         best[slot], out[user, slot] = term * shares[at], seen
+    return out
+
+
+@kernel()
+def profile_dots(
+    history: Csr, inputs: Csr, outputs: Csr, width: int, rows: np.ndarray, items: np.ndarray
+) -> np.ndarray:
+    """Some entries of `history @ inputs @ outputs.T`. It is quickest when the entries of a row are together."""
+    sums, touched = np.zeros(width, np.float32), np.empty(width + 1, np.int32)
+    out, count = np.zeros(len(rows), np.float32), 0
+    for at, row in enumerate(rows):
+        if at == 0 or row != rows[at - 1]:
+            for column in touched[:count]:
+                sums[column] = 0
+            count = add_row_product(history, row, inputs, sums, touched)
+        for entry in range(outputs[0][items[at]], outputs[0][items[at] + 1]):
+            out[at] += sums[outputs[1][entry]] * outputs[2][entry]
+    return out
+
+
+@kernel()
+def largest_profile_terms(history: Csr, inputs: Csr, outputs: Csr, width: int, wanted: np.ndarray) -> np.ndarray:
+    """For [rows, n] columns of the same product, the column of `history` whose term adds most to each, or -1."""
+    out, dense = np.full(wanted.shape, -1, np.int32), np.zeros(width, np.float32)
+    for row in range(len(wanted)):
+        for slot, item in enumerate(wanted[row]):
+            if item >= 0:
+                own, best = slice(outputs[0][item], outputs[0][item + 1]), np.float32(0)
+                dense[outputs[1][own]] = outputs[2][own]
+                for at in range(history[0][row], history[0][row + 1]):
+                    source, term = history[1][at], np.float32(0)
+                    for entry in range(inputs[0][source], inputs[0][source + 1]):
+                        term += inputs[2][entry] * dense[inputs[1][entry]]
+                    if term * history[2][at] > best:
+                        best, out[row, slot] = term * history[2][at], source
+                dense[outputs[1][own]] = 0
     return out

@@ -142,9 +142,12 @@ def of_ragged(batch: Masks, indptr: np.ndarray, items: np.ndarray, values: np.nd
     return _ranked(_scan_ragged, batch, n, indptr, items, values, batch.allowed)
 
 
-def of_product(batch: Masks, left: Csr, right: Csr, baseline: np.ndarray, n: int) -> Ranked:
-    """Top-N of the sparse product `left @ right`, less each item's `baseline`, where that is above zero."""
-    return _ranked(_scan_product, batch, n, left, right, baseline, batch.allowed)
+def of_product(
+    batch: Masks, left: Csr, right: Csr, n: int, boosts: np.ndarray | None = None, baseline: np.ndarray | None = None
+) -> Ranked:
+    """Top-N of the sparse product `left @ right`, times each item's boost and less its baseline, where above zero."""
+    factors = batch.allowed * (np.float32(1) if boosts is None else boosts)
+    return _ranked(_scan_product, batch, n, left, right, factors, 0 * factors if baseline is None else baseline)
 
 
 def of_order(batch: Masks, order: np.ndarray, n: int) -> np.ndarray:
@@ -308,15 +311,15 @@ def _scan_ragged(
 
 @kernel()
 def _scan_product(
-    lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, left: Csr, right: Csr, baseline: np.ndarray,
-    allowed: np.ndarray,
+    lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, left: Csr, right: Csr, factors: np.ndarray,
+    baseline: np.ndarray,
 ) -> None:  # fmt: skip
-    sums, touched = np.zeros(len(allowed), np.float32), np.empty(len(allowed) + 1, np.int32)
+    sums, touched = np.zeros(len(factors), np.float32), np.empty(len(factors) + 1, np.int32)
     for user in range(len(lists)):
         floor = np.float32(1e-30)
         for item in touched[: add_row_product(left, user, right, sums, touched)]:
-            score, sums[item] = sums[item] - baseline[item], 0
-            if score >= floor and allowed[item]:
+            score, sums[item] = sums[item] * factors[item] - baseline[item], 0
+            if score >= floor:
                 floor = max(floor, _offer(lists, user, item, score, spans, barred))
 
 

@@ -9,6 +9,7 @@ from recsys_spark.core.settings import Rules
 from recsys_spark.core.settings_group import SettingsGroup
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.evaluation.metrics import Result
+from recsys_spark.features.terms import Vocabulary
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 
@@ -31,13 +32,16 @@ class TuningContext(Protocol):
     def result(self, model: "Model") -> Result:
         """A model's metrics on validation."""
 
+    def ndcg(self, scorer: Scorer) -> float:
+        """NDCG@10 on the newest fold, of a scorer that was fitted on `data`. NaN if there is nothing to judge by."""
+
     def search(self, model: M, objective: Callable[[Result], float] | None = None) -> M:
         """The model with its `searched` settings tuned on validation, for `objective` or else `model.objective`."""
 
 
 class Model(SettingsGroup):
     name: ClassVar[str]
-    needs: ClassVar[tuple[str, ...]] = ()  # required inputs: any of "ratings", "timestamps" and "catalogue"
+    needs: ClassVar[tuple[str, ...]] = ()  # required inputs: "ratings", "timestamps", "catalogue", "content"
     objective: ClassVar[str] = "ndcg"  # the metric that tuning optimises: "ndcg" or "rmse"
     cost: ClassVar[int] = 50  # of models that are equally good, the one with the lowest cost is champion
     in_one_task: ClassVar[bool] = True  # its fit needs neither Spark nor TensorFlow
@@ -48,7 +52,7 @@ class Model(SettingsGroup):
     def fit(self, data: Training) -> Scorer:
         raise NotImplementedError
 
-    def floats_per_item(self) -> int:
+    def floats_per_item(self, n_items: int) -> int:
         """Roughly how many floats the fitted model broadcasts per item."""
         return 2 * getattr(self, "factors", 1)
 
@@ -59,11 +63,12 @@ class Model(SettingsGroup):
     @classmethod
     def missing_input(cls, dataset: Dataset) -> str | None:
         has = {
-            "ratings": dataset.scale.rated,
-            "timestamps": dataset.has_order,
-            "catalogue": bool(dataset.content.genre_names),
+            "ratings": lambda: dataset.scale.rated,
+            "timestamps": lambda: dataset.has_order,
+            "catalogue": lambda: dataset.content.genre_names,
+            "content": lambda: len(Vocabulary.of(dataset.content)),
         }
-        return next((need for need in cls.needs if not has[need]), None)
+        return next((need for need in cls.needs if not has[need]()), None)
 
     @classmethod
     def has_items_to_list(cls, dataset: Dataset, rules: Rules) -> bool:

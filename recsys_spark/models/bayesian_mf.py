@@ -72,7 +72,7 @@ class BayesianMf(Model):
         None, "Gibbs sweeps; the first fifth are discarded. Unset: 80 on small data, down to 30 on large.", ge=2
     )
 
-    def floats_per_item(self) -> int:
+    def floats_per_item(self, n_items: int) -> int:
         return 4 * self.factors
 
     def fit(self, data: Training) -> Scorer:

@@ -1,6 +1,6 @@
 """The settings that the Keras models share, and how their number of epochs is chosen."""
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import PositiveInt
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 class Network(Model):
     in_one_task = False
+    stops_by_lists: ClassVar[bool] = False  # by validation NDCG@10, and not by the loss
 
-    layers: tuple[PositiveInt, ...] = setting((128, 64, 32, 16), "Widths of the hidden layers.", min_length=1)
     dropout: float = setting(0.0, "Share of hidden units dropped in training.", ge=0, lt=1)
     epochs: int | None = setting(None, "Maximum number of epochs. Unset: 30, fewer on large data.", ge=1)
-    patience: int = setting(2, "Stop after this many epochs without a lower validation loss.", ge=1)
+    patience: int = setting(2, "Stop after this many epochs without a gain on validation.", ge=1)
     batch_size: int | None = setting(
         None, "Events per training step. Unset: 256 on small data, up to 4096 on large.", ge=1
     )
@@ -35,10 +35,11 @@ class Network(Model):
         return self.with_params(batch_size=batch, epochs=self.epochs or max(2, min(30, 100_000_000 // n_events)))
 
     def tune(self, context: TuningContext) -> Self:
-        """Train until the validation loss stops falling. A refit then runs for the best number of epochs."""
+        """Train until validation stops improving. A refit then runs for the best number of epochs."""
         model = self._with_size_defaults(context.data)
         learner = model.learner(context.data)
-        model = model.with_params(epochs=learner.train(context.validation_slices))
+        epochs = learner.train(context.validation_slices, context.ndcg if self.stops_by_lists else None)
+        model = model.with_params(epochs=epochs)
         context.data.remember(model, learner.scorer())
         context.curves[self.name] = learner.curve
         return model
@@ -50,6 +51,7 @@ class Network(Model):
 
 
 class EmbeddingNetwork(Network):
+    layers: tuple[PositiveInt, ...] = setting((128, 64, 32, 16), "Widths of the hidden layers.", min_length=1)
     factors: int = setting(64, "Length of an embedding.", ge=1, le=1024)
     l2: float = setting(0.0, "L2 penalty on the user and item embeddings of each training example.", ge=0)
     embedding_rate: float = setting(0.05, "Adagrad's learning rate, for the embeddings.", gt=0)
@@ -59,5 +61,5 @@ class EmbeddingNetwork(Network):
         ge=0,
     )
 
-    def floats_per_item(self) -> int:
+    def floats_per_item(self, n_items: int) -> int:
         return self.factors + self.layers[0] + 64

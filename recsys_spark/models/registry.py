@@ -14,7 +14,9 @@ from recsys_spark.core.settings_group import validated
 from recsys_spark.models.als import Als
 from recsys_spark.models.base import Model
 from recsys_spark.models.bayesian_mf import BayesianMf
+from recsys_spark.models.content import Content
 from recsys_spark.models.ease import Ease
+from recsys_spark.models.graph import Graph
 from recsys_spark.models.hybrid import Hybrid
 from recsys_spark.models.most_picked import MostPicked
 from recsys_spark.models.ncf import Ncf
@@ -24,6 +26,7 @@ from recsys_spark.models.nmf import Nmf
 from recsys_spark.models.popularity import Popularity
 from recsys_spark.models.ranker.model import Ranker
 from recsys_spark.models.repeat import Repeat
+from recsys_spark.models.sasrec import Sasrec
 from recsys_spark.models.sequence import Sequence
 from recsys_spark.models.spark_als import SparkAls
 from recsys_spark.models.svd import Svd
@@ -34,8 +37,8 @@ M = TypeVar("M", bound=type[Model])
 ModelTypes = dict[str, type[Model]]
 
 _BUILT_IN = (
-    *(Popularity, MostPicked, Trending, Repeat, Als, SparkAls, Svd, Nmf, BayesianMf, Ease, Sequence),
-    *(Ncf, NcfImplicit, NeuralMf, TwoTower, Hybrid, Ranker),
+    *(Popularity, MostPicked, Trending, Repeat, Als, SparkAls, Svd, Nmf, BayesianMf, Ease, Sequence, Graph),
+    *(Content, Ncf, NcfImplicit, NeuralMf, TwoTower, Sasrec, Hybrid, Ranker),
 )
 MODELS: ModelTypes = {model.name: model for model in _BUILT_IN}  # type: ignore[attr-defined,misc]
 

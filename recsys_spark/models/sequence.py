@@ -3,19 +3,28 @@
 At each point t of a history the input is x = sum over a <= t of past^(t - a) * item(a), and the target is
 y = sum over the next `ahead` events c of future^(c - t - 1) * liking(c) * item(c). The sums over t of x x' and x y'
 are geometric series, so each pair of events is visited once. Events with equal times get a seeded random order.
+
+The solve covers the most rated items. For a pair with a rarer item, the sum of x x' is taken as diagonal, which it
+nearly is beside the penalty.
 """
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import over_rows, thread_map
-from recsys_spark.kernels.gram import add_sequence_cross, add_sequence_gram, in_time_order
+from recsys_spark.kernels.gram import add_sequence_cross, add_sequence_gram, in_time_order, weights_by_lag
+from recsys_spark.kernels.sparse_products import csr, pruned_product
 from recsys_spark.models.closed_form import GRAM_SLOT, ClosedForm, cholesky
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.item_weights import ItemWeights
 from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.scoring.sparse_weights import SparseWeights
 from recsys_spark.scoring.weighting import Weighting
+
+TAIL_KEPT = 100  # weights for each item, to or from the rarer items
+TAIL_PAIRS = 15_000_000
 
 
 class Sequence(ClosedForm):
@@ -37,16 +46,18 @@ class Sequence(ClosedForm):
     ahead: int = setting(10, "How many of the next events are predicted.", ge=1, le=100)
     disliked: float = setting(0.3, "Weight of a next item that is not liked, from 0 to 1.", ge=0, le=1)
 
-    def fit(self, data: Training) -> Scorer:
-        head, position = self.head(data)
+    def floats_per_item(self, n_items: int) -> int:
+        return 2 * min(TAIL_KEPT, TAIL_PAIRS // n_items)
 
-        def sums() -> list[np.ndarray]:
-            rows = data.rows
+    def fit(self, data: Training) -> Scorer:
+        (head, position), rows = self.head(data), data.rows
+        past, reach = np.exp(-1 / self.decay), int(8 * self.decay) + 1
+
+        def sums() -> tuple[np.ndarray, np.ndarray, sparse.csr_matrix]:
             order = np.empty(len(rows.items), np.int32)
             over_rows(in_time_order, rows.indptr, rows.times, data.random().random(len(order), np.float32), order)
-            columns, liking = position[rows.items[order]], Weighting(data.scale, self.disliked).of(rows)[order]
-            past, reach = np.exp(-1 / self.decay), int(8 * self.decay) + 1
-            gram, cross = np.zeros((2, len(head), len(head)), np.float32)
+            items, liking = rows.items[order], Weighting(data.scale, self.disliked).of(rows)[order]
+            columns, (gram, cross) = position[items], np.zeros((2, len(head), len(head)), np.float32)
             work = (
                 lambda: add_sequence_gram(rows.indptr, columns, past, reach, gram),
                 lambda: add_sequence_cross(
@@ -54,11 +65,34 @@ class Sequence(ClosedForm):
                 ),
             )
             thread_map(lambda each: each(), work)
-            return [gram + gram.T, cross]
+            by_lag = weights_by_lag(past, self.ahead, self.ahead)
+            return gram + gram.T, cross, _tail_cross(rows.row_indices(), items, liking, position, by_lag)
 
-        gram, cross = data.cached((self.name, self.max_items, self.decay, self.ahead, self.disliked), sums, GRAM_SLOT)
+        key = self.name, self.max_items, self.decay, self.ahead, self.disliked
+        gram, cross, tail = data.cached(key, sums, GRAM_SLOT)
         # `cross` has a row for each target, so its transpose is the right-hand side as LAPACK lays it out.
         weights = lapack.spotrs(cholesky(gram, self.regularization), cross.T)[0]
         np.fill_diagonal(weights, 0)
         weighting = Weighting(data.scale, decay=self.decay)
-        return ItemWeights.strongest(np.ascontiguousarray(weights), head, data.n_items, self.kept, weighting)
+        scorer = ItemWeights.strongest(np.ascontiguousarray(weights), head, data.n_items, self.kept, weighting)
+        if not tail.nnz:
+            return scorer
+        diagonal = np.bincount(rows.items, minlength=data.n_items) / (1 - past) ** 2 + self.regularization
+        return SparseWeights(
+            csr(scorer.as_matrix() + pruned_product(sparse.diags(1 / diagonal), tail, TAIL_KEPT)), weighting
+        )
+
+
+def _tail_cross(
+    users: np.ndarray, items: np.ndarray, liking: np.ndarray, position: np.ndarray, by_lag: np.ndarray
+) -> sparse.csr_matrix:
+    """The sum of x y' over the pairs with an item outside the head, from events in order, the nearest lags first."""
+    rare, found = position[items] < 0, sparse.csr_matrix((len(position), len(position)), dtype=np.float32)
+    for lag in range(1, len(by_lag)):
+        later = lag + np.flatnonzero((rare[lag:] | rare[:-lag]) & (users[lag:] == users[:-lag]) & (liking[lag:] > 0))
+        if lag > 1 and found.nnz + len(later) > TAIL_PAIRS:
+            break
+        found += sparse.csr_matrix(
+            (np.float32(by_lag[lag]) * liking[later], (items[later - lag], items[later])), found.shape
+        )
+    return found

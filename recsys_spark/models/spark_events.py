@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -18,9 +19,11 @@ from recsys_spark.core.tasks import mapped
 from recsys_spark.dataset import sample
 from recsys_spark.dataset.bots import Cap
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.features.sequences import in_order, windows
 from recsys_spark.storage.location import Location
 
 ROW_GROUP = 1 << 18
+WINDOW = "window"
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class SparkEvents:
     min_ratings: int
     min_activity: float  # the activity that a user needs to be in the driver's matrix
     seed: int
+    _sequences: dict[tuple, list[Path]] = field(default_factory=dict)
 
     def users(self) -> DataFrame:
         return sample.active_users(self.dataset.frame(self.spark), self.min_activity)
@@ -46,6 +50,32 @@ class SparkEvents:
             yield {USER_IDX: user_idx, ITEM_IDX: pairs.items, RATING: pairs.values}
 
         return mapped(users.select(self.dataset.columns), cap, work, f"{USER_IDX} int, {ITEM_IDX} int, {RATING} float")
+
+    def sequence_files(self, slices: tuple[int, ...], cap: Cap, length: int) -> list[Path]:
+        """Local Parquet files of every active user's `window`s, in random order; see features/sequences.py."""
+        users, rated = sample.active_users(self.dataset.frame(self.spark), self.min_ratings), self.dataset.scale.rated
+
+        def work(cap: Cap, rows: pa.RecordBatch) -> Iterator[dict]:
+            pairs = cap.applied(as_pairs(Interactions.from_arrow(rows).in_slices(slices), rated))
+            pairs = pairs.where(rated | (pairs.values > 0))
+            histories = np.split(pairs.items[in_order(pairs)], pairs.indptr[1:-1])
+            yield {
+                WINDOW: pa.array([run.tobytes() for each in histories for run in windows(each, length)], pa.binary())
+            }
+
+        if (key := (slices, cap, length)) not in self._sequences:
+            folder, per_file = self.scratch / f"sequences-{len(self._sequences)}", ROW_GROUP // length
+            rows, order = (
+                mapped(users.select(self.dataset.columns), cap, work, f"{WINDOW} binary"),
+                F.xxhash64(F.lit(self.seed), WINDOW),
+            )
+            rows = rows.repartition(self.dataset.counts["events"] // (8 * ROW_GROUP) + 1, order).sortWithinPartitions(
+                order
+            )
+            rows.write.option("maxRecordsPerFile", per_file).parquet(folder.uri)
+            files = sorted(self.cleanup.enter_context(folder.fetched()).glob("part-*.parquet"))
+            self._sequences[key] = [file for file in files if pq.read_metadata(file).num_rows]
+        return self._sequences[key]
 
     @cached_property
     def shuffled_files(self) -> list[Path]:

@@ -32,7 +32,7 @@ class TwoTower(Network):
         le=1,
     )
 
-    def floats_per_item(self) -> int:
+    def floats_per_item(self, n_items: int) -> int:
         return 2 * self.layers[-1] + 64
 
     def learner(self, data: Training) -> "Learner":

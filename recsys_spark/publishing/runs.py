@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.batch import jobs
 from recsys_spark.batch.fatigue import SHOWINGS
+from recsys_spark.batch.old_stock import FIRST_SEEN
 from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError, redact
@@ -89,6 +90,8 @@ class DraftRun:
         """What look-ups, rollbacks and the next run need."""
         scoring, folder = self.scoring, self.folder
         stored_rules.write(folder, self.settings.rules, scoring.rules)
+        if scoring.dataset.counts["catalogue_items"]:
+            (folder / FIRST_SEEN).write_table(scoring.stock.first_seen)
         for name, column in stored_rules.OF_USERS.items():
             if column in scoring.users.columns:
                 scoring.users.select(schema.USER_ID, column).dropna().write.parquet((folder / name).uri)

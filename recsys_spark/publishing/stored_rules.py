@@ -15,6 +15,8 @@ OF_USERS = {"exclusions": EXCLUDED, "tired": TIRED, "given": GIVEN}  # tables of
 def write(folder: Location, rules: Rules, resolved: Resolved) -> None:
     """All but the tables `OF_USERS`, which Spark writes."""
     masks = {"barred_items": ~resolved.allowed} | {f"promoted_items/{at}": items for at, items in resolved.promoted}
+    if resolved.old_stock.any():
+        masks["old_stock"] = resolved.old_stock
     if isinstance(rules.repeats, str):
         masks["repeatable_items"] = resolved.repeatable
     for name, mask in masks.items():
@@ -38,4 +40,5 @@ def read(run: Folder, n_items: int) -> Resolved:
         None,
         (folder / "unavailable_items").read_table() if (folder / "unavailable_items").exists() else None,
         tuple(sorted((int(each.name), mask(each)) for each in (folder / "promoted_items").children())),
+        mask(folder / "old_stock") if (folder / "old_stock").exists() else np.zeros(n_items, bool),
     )

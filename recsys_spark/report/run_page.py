@@ -113,10 +113,15 @@ def _ratings(trained: Manifest) -> Section:
     for name, curve in trained["curves"].items():
         epochs = list(range(1, len(curve) + 1))
         losses = {
-            label: key for label, key in (("training", "loss"), ("validation", "validation_loss")) if key in curve[0]
+            label: key
+            for label, key in (("training", "loss"), ("validation", "validation_loss"))
+            if all(key in epoch for epoch in curve)
         }
         series = {label: (epochs, [epoch[key] for epoch in curve]) for label, key in losses.items()}
         figures.append(plots.lines(f"Training of {name}", series, "epoch", "loss"))
+        if "validation_ndcg" in curve[0]:
+            series = {"": (epochs, [epoch["validation_ndcg"] for epoch in curve])}
+            figures.append(plots.lines(f"Lists of {name}", series, "epoch", "validation NDCG@10"))
     figures += sections.metric(trained["metrics"], "test", ("rmse", None))
     if found := trained["diagnostics"].get("predictions"):
         edges, heights = found["residuals"]

@@ -4,8 +4,9 @@ from typing import Any
 
 LABELS = {
     ("ndcg", 10): "NDCG@10",
-    ("ndcg_new", 10): "NDCG@10, new items",
+    ("ndcg_new", 10): "NDCG@10, first-time",
     ("ndcg_repeat", 10): "NDCG@10, repeats",
+    ("ndcg_among_new_items", 10): "NDCG@10, among new items",
     ("ndcg", 5): "NDCG@5",
     ("precision", 10): "Precision@10",
     ("recall", 10): "Recall@10",

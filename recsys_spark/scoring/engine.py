@@ -13,11 +13,12 @@ from recsys_spark.core.scale import Scale
 from recsys_spark.core.schema import EXCLUDED, GIVEN, TIRED
 from recsys_spark.core.settings import MAX_BOOST, Rules
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.scoring.content import by_content
+from recsys_spark.features.items import unit_rows
+from recsys_spark.scoring.content import ContentProfile, SpreadOut
 from recsys_spark.scoring.lists import POPULARITY, ListBuilder, ListRules, Lists
 from recsys_spark.scoring.mlp import Mlp
 from recsys_spark.scoring.rules import Resolved
-from recsys_spark.scoring.scorer import Batch, Scorer, Unavailable, scoring_new_items
+from recsys_spark.scoring.scorer import Batch, Scorer, Unavailable
 from recsys_spark.scoring.similar import item_vectors
 
 
@@ -76,30 +77,33 @@ def _list_rules(
 ) -> ListRules:
     has_genres = bool(items.content.genre_names)
     needing = {"max_per_genre": rules.max_per_genre, "diversity_by": rules.diversity_by == "genres"}
-    for name, needs in (needing | {"new_item_slots": rules.new_item_slots}).items():
+    for name, needs in needing.items():
         if needs and not has_genres:
             raise InputError(f"rules.{name} needs genres: pass a catalogue with --items")
     content = None
     if rules.new_item_slots:
-        trained = scoring_new_items(scorers)
-        content = scorers[trained[0]] if trained else by_content(items.content, dataset.scale)
+        trained = (each for each in scorers.values() if isinstance(each, ContentProfile))
+        profile = next(trained, None) or ContentProfile.of_cosines(items, dataset.scale)
+        if items.content.added is None or not len(profile.vocabulary):
+            raise InputError("rules.new_item_slots needs a catalogue with titles or genres: pass it with --items")
+        content = SpreadOut.of(profile, items)
     similarity = _similarity(scorers, items, dataset.scale) if rules.varies_by_similarity(has_genres) else None
     promotions = [(rules.promotions[at], promoted) for at, promoted in resolved.promoted]
     boosts = [np.where(promoted, each.boost, 1.0) for each, promoted in promotions if each.boost != 1]
     return ListRules(
-        items.content.genres, rules.max_per_genre, rules.diversity, rules.new_item_slots, items.count == 0, content,
+        items.content.genres, rules.max_per_genre, rules.diversity, rules.new_item_slots, items.new, content,
         similarity, np.prod(boosts, axis=0).clip(max=MAX_BOOST) if boosts else None,
         tuple((promoted, each.slots) for each, promoted in promotions if each.slots),
     )  # fmt: skip
 
 
 def _similarity(scorers: dict[str, Scorer], items: ItemStats, scale: Scale) -> np.ndarray:
-    """[spaces, items, width]"""
-    spaces = [np.nan_to_num(each) for each in item_vectors(scorers, items, scale).values() if np.isfinite(each).any()]
+    """Unit vectors whose cosine is the mean of that by who takes the items and that by their content."""
+    found, by_content = item_vectors(scorers), unit_rows(ContentProfile.of_cosines(items, scale).dense_vectors())
+    spaces = [each for each in (*(found or ())[1:], by_content) if np.any(each)]
     if not spaces:
         raise InputError("rules.diversity needs genres, titles, or a model with item vectors such as als")
-    width = max(each.shape[1] for each in spaces)
-    return np.stack([np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each in spaces])
+    return unit_rows(np.hstack(spaces))
 
 
 def user_vectors(column: pa.Array | pa.ChunkedArray, width: int) -> np.ndarray:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
-from recsys_spark.core.interactions import positions_among
+from recsys_spark.core.interactions import offsets, positions_among
 from recsys_spark.core.threads import thread_map
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.sparse_products import keep_largest, largest_weight_terms, weighted_sums
@@ -47,6 +48,12 @@ class ItemWeights(Scorer, kind="item_weights", stored_as={"position": "place"}):
             np.take_along_axis(dense, targets, axis=1).astype(np.float32),
             weighting,
         )
+
+    def as_matrix(self) -> sparse.csr_matrix:
+        """[items, items]"""
+        head, size = _items_at(self.position, len(self.targets)), len(self.position)
+        indptr = offsets((self.position > 0) * self.targets.shape[1])
+        return sparse.csr_matrix((self.weights.ravel(), head[self.targets].ravel(), indptr), (size, size))
 
     def _history(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         users = batch.users

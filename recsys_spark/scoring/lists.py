@@ -18,7 +18,7 @@ NEW_ITEM = "new_item"  # a slot given to an unrated item
 PROMOTION = "promotion"  # a slot reserved by a promotion
 GROUP_TRENDING = "group_trending"  # the list of the group of a user who has no events
 BATCH_USERS = 512
-_NO_SPACES = np.empty((0, 0, 0), np.float32)
+_NO_VECTORS = np.empty((0, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class ListRules:
     new_item_slots: int = 0
     new_items: np.ndarray | None = None  # bool [items]
     by_content: Scorer | None = None
-    similarity: np.ndarray | None = None  # [spaces, items, width] unit vectors, if `diversity` is not by genres
+    similarity: np.ndarray | None = None  # the items' unit vectors, if `diversity` is not by genres
     boosts: np.ndarray | None = None  # [items]
     slots: tuple[tuple[np.ndarray, int], ...] = ()  # a mask of items, and how many of them each list must hold
 
@@ -127,7 +127,7 @@ class ListBuilder:
     ) -> None:
         rules = self.rules or ListRules(sparse.csr_matrix((len(batch.allowed), 0)))
         genres, n = rules.genres, out.items.shape[1]
-        similarity, depth = _NO_SPACES if rules.similarity is None else rules.similarity, rules.depth(n)
+        similarity, depth = _NO_VECTORS if rules.similarity is None else rules.similarity, rules.depth(n)
         while len(rows):
             pool, merit = scorer.top(batch, min(depth, len(batch.allowed)))
             order, items = rules.boosted(pool), out.items[rows]

@@ -1,7 +1,7 @@
 """Turning the rules into a mask of items and a table of exclusions."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from typing import Any, Protocol
 
@@ -38,6 +38,7 @@ class Resolved:
     exclusions: Any = None  # a Spark DataFrame of `user_id, excluded`
     stock_outs: pa.Table | None = None  # an attribute's column, and `item_idx`
     promoted: tuple[tuple[int, np.ndarray], ...] = ()  # each running promotion's position in the rules, and its items
+    old_stock: np.ndarray = field(default_factory=lambda: np.zeros(1, bool))  # see batch/old_stock.py
 
 
 def needs_spark(rules: Rules) -> bool:

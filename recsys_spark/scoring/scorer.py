@@ -112,8 +112,7 @@ class Batch:
 @dataclass(eq=False)
 class Scorer(Stored):
     predicts_ratings: ClassVar[bool] = False
-    uses_catalogue: ClassVar[bool] = False  # its scores depend on items' genres and years
-    scores_new_items: ClassVar[bool] = False  # from their content alone
+    uses_catalogue: ClassVar[bool] = False  # its scores depend on the catalogue
     per_item: ClassVar[tuple[str, ...]] = ()  # the fields that have a row for each item
 
     def top(self, batch: Batch, n: int) -> Ranked:
@@ -127,6 +126,15 @@ class Scorer(Stored):
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
         """For [users, n] items, the item of the user's history that adds most to each score, or -1."""
         return np.full(items.shape, -1, np.int32)
+
+    def for_mask(self, allowed: np.ndarray, build: Callable[[], Any]) -> Any:
+        """Cache an index of the allowed items. A few are kept, as reserved slots ask for the same masks in turn."""
+        cached = self.__dict__.get("_by_mask", [])
+        index = next((index for mask, index in cached if np.array_equal(mask, allowed)), None)
+        if index is None:
+            index = build()
+            self.__dict__["_by_mask"] = [(allowed, index), *cached[:3]]
+        return index
 
     def refreshed(self, items: ItemStats, was: np.ndarray, refresh: "Refresh") -> Self:
         """This scorer reindexed to the current items: item i was item `was[i]` in training, or is new if that is -1."""
@@ -151,11 +159,6 @@ class Scorer(Stored):
 
 def _members(value: Any) -> Iterable[Any]:
     return value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-
-
-def scoring_new_items(scorers: dict[str, Scorer]) -> list[str]:
-    """The names of those that can score an item which has no events."""
-    return [name for name, scorer in scorers.items() if scorer.scores_new_items]
 
 
 class Refresh:

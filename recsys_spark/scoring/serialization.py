@@ -12,6 +12,7 @@ from recsys_spark.scoring import (  # noqa: F401
     blend,
     by_group,
     eras,
+    graph_filter,
     item_weights,
     mlp,
     own_items,
@@ -20,6 +21,7 @@ from recsys_spark.scoring import (  # noqa: F401
     reranker,
     sparse_weights,
     towers,
+    transformer,
 )
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.storage import format_1

@@ -30,19 +30,13 @@ class SparseWeights(Scorer, kind="sparse_weights"):
         rows, columns = np.repeat(renumbered(np.arange(self._n_items), was), np.diff(indptr)), renumbered(targets, was)
         kept = (rows >= 0) & (columns >= 0)
         moved = sparse.csr_matrix((values[kept], (rows[kept], columns[kept])), shape=(len(was), len(was)))
-        return replace(self, weights=csr(moved))
+        return replace(super().refreshed(items, was, refresh), weights=csr(moved))
 
     def _history(self, batch: Batch) -> Csr:
-        def weighted() -> Csr:
-            strength = self.weighting.of(batch.users)
-            counted = np.abs(strength) > 1e-4
-            users = batch.users.where(counted)
-            return users.indptr, users.items, strength[counted].astype(np.float32)
-
-        return batch.once(self, "history", weighted)
+        return batch.once(self, "history", lambda: self.weighting.rows(batch.users))
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        return topn.of_product(batch, self._history(batch), self.weights, np.zeros(self._n_items, np.float32), n)
+        return topn.of_product(batch, self._history(batch), self.weights, n)
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return product_at(self._history(batch), self.weights, self._n_items, rows.astype(np.int64), items)

@@ -31,7 +31,6 @@ class Towers(Vectors, kind="towers"):
     network: Any = field(default=None, metadata={"stored": False})
     predicts_ratings: ClassVar[bool] = True
     uses_catalogue: ClassVar[bool] = True
-    scores_new_items: ClassVar[bool] = True
 
     def for_items(self, items: ItemStats) -> Self:
         """Any item can be scored, rated or not."""

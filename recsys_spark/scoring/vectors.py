@@ -44,13 +44,7 @@ class Vectors(Scorer):
         return batch.users.where(self.known[batch.users.items])
 
     def _index(self, allowed: np.ndarray, vectors: np.ndarray, limit: int | None = None) -> topn.ByNorm:
-        """The last few are kept, as reserved slots make every batch ask for the same few masks in turn."""
-        cached = self.__dict__.get("_cached", [])
-        index = next((index for mask, index in cached if np.array_equal(mask, allowed)), None)
-        if index is None:
-            index = topn.ByNorm.of(vectors, allowed & self.known, limit)
-            self.__dict__["_cached"] = [(allowed, index), *cached[:3]]
-        return index
+        return self.for_mask(allowed, lambda: topn.ByNorm.of(vectors, allowed & self.known, limit))
 
     def top(self, batch: Batch, n: int) -> Ranked:
         encoded = self._encoded(batch)

@@ -51,6 +51,9 @@ class ValidationContext:
     def result(self, model: Model) -> Result:
         return self.validation.results([self.validation.fitted(model)])[0]
 
+    def ndcg(self, scorer: Scorer) -> float:
+        return self.evaluator.result(scorer, "ndcg").value("ndcg")
+
     def trials(self, n_settings: int) -> int:
         """How many fits a search may make. The default is enough to step each setting once and one of them twice."""
         by_size = min(16_000_000 // max(len(self.data.rows.items), 1), 8) // len(self.validation.folds)

@@ -60,6 +60,8 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             champion, reason = choose(
                 {name: validation[name] for name in names}, settings, published, dataset.later_visits
             )
+            if "content" in names and not settings.champion and not dataset.items().count[listing.allowed].any():
+                champion, reason = "content", "only items with no events may be listed"
             # Test metrics use the validation fit, with validation events added to each history and to the item counts.
             test_evaluator = experiment.evaluator(slices, test_slices)
             refresh = Refresh(test_evaluator.items)

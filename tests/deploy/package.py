@@ -1,12 +1,12 @@
-"""`make package-test`: the main job from clean environments outside the checkout, on the newest and the oldest stack.
+"""`make package-test`: the main job from a wheel, outside the checkout, on the newest stack and on Petastorm's.
 
-RECSYS_NEWEST_PYTHON names the Python for the newest stack. By default it is the one that runs this test.
+RECSYS_PETASTORM_PYTHON names a Python that Petastorm runs on. By default it is `python3.11`.
 """
 
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +23,14 @@ ORDERS = """customer,sku,title,action,quantity,price,invoice,date,country
 """
 
 
-def install_and_run(folder, python, *requirements):
+def install(folder, python, *arguments):
     subprocess.run([python, "-m", "venv", folder / "env"], check=True)
-    subprocess.run(
-        [folder / "env/bin/pip", "install", "--quiet", "--no-compile", *requirements], check=True, cwd=folder
-    )
-    job = "--ratings", write(folder / "data", *planted()), "--output", "out", "--set", "ncf.epochs=2"
+    subprocess.run([folder / "env/bin/pip", "install", "--quiet", "--no-compile", *arguments], check=True, cwd=folder)
+
+
+def run(folder):
+    job = "--ratings", write(folder / "data", *planted()), "--output", "out", "--models", "ease,ncf,sasrec,ranker"
+    job += "--set=ncf.epochs=2", "--set=sasrec.epochs=1", "--set=train.trials=1", "--set=ranker.lessons=1"
     environment = os.environ | {"PYSPARK_PYTHON": str(folder / "env/bin/python")}
     subprocess.run([folder / "env/bin/recsys", "run", *job], check=True, cwd=folder, env=environment)
     subprocess.run([folder / "env/bin/recsys", "recommend", "--user", "1", "--output", "out"], check=True, cwd=folder)
@@ -44,16 +46,29 @@ def version(run, library):
     return tuple(map(int, run["libraries"][library].split(".")[:2]))
 
 
-def test_a_wheel_runs_on_the_newest_stack_and_a_git_url_with_petastorm_on_the_oldest(tmp_path):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT], check=True)
-    python, with_petastorm = (
-        os.environ.get("RECSYS_NEWEST_PYTHON", sys.executable),
-        f"recsys-spark[petastorm] @ git+file://localhost{ROOT}",  # older pips want a host
+def test_a_wheel_from_the_git_url_runs_on_the_newest_stack_and_with_petastorm_on_the_oldest(tmp_path):
+    url = f"git+file://localhost{ROOT}"  # older pips want a host
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, url], check=True)
+    wheel, new, old = next(tmp_path.glob("*.whl")), tmp_path / "new", tmp_path / "old"
+    # The newest libraries are those that `make install` has just resolved, so they are borrowed.
+    install(new, sys.executable, "--no-deps", wheel)
+    (next(new.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python = os.environ.get("RECSYS_PETASTORM_PYTHON", "python3.11")
+    install(old, python, f"{wheel}[petastorm]", "pyspark==3.5.*", "pytest")
+    (newest, new_lists), (oldest, old_lists) = run(new), run(old)
+    readers = (
+        "-m",
+        "pytest",
+        "--quiet",
+        "-p",
+        "no:cacheprovider",
+        ROOT / "tests/models/test_models.py",
+        "-k",
+        "petastorm",
     )
-    with ThreadPoolExecutor(2) as pool:
-        wheel = pool.submit(install_and_run, tmp_path / "wheel", python, next(tmp_path.glob("*.whl")))
-        git = pool.submit(install_and_run, tmp_path / "git", sys.executable, with_petastorm, "pyspark==3.5.*")
-    (newest, new_lists), (oldest, old_lists) = wheel.result(), git.result()
+    environment = os.environ | {"PYSPARK_PYTHON": str(old / "env/bin/python")}
+    found = subprocess.check_output([old / "env/bin/python", *readers], cwd=old, env=environment, text=True)
+    assert "3 passed" in found and "skipped" not in found
     assert (newest["reader"], oldest["reader"]) == ("pyarrow", "petastorm") and "petastorm" not in newest["libraries"]
     assert (
         version(newest, "spark") >= (4, 1)

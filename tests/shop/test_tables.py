@@ -133,16 +133,3 @@ def test_a_bad_side_table_is_not_published(store, recsys, output, monkeypatch):
     monkeypatch.setattr(ScoringRun, "bought_together", lambda run: sound(run).where("rank <> 2"))
     err = recsys("score", *store.job[:6], "--models=als", "--output", output, "--force", status=3).err
     assert "bought_together: a list is out of order" in err
-
-
-def test_the_report_leads_with_hits_and_what_is_listed(store):
-    run = manifest(store.output)
-    page = (store.output / "runs" / run["run_id"] / "report.html").read_text()
-    rate = table(store.output, "metrics").query(
-        "model == 'ranker' and split == 'test' and metric == 'hit_rate' and k == 10"
-    )
-    counts = table(store.output)["title"].value_counts()
-    opening = page[: page.index("<h2>Checks and quality")]
-    assert f"{100 * rate['value'].item():.0f} in 100 customers" in opening and "best simple baseline" in opening
-    assert f"<td>{counts.iloc[0] / run['lists']['lists']:.1%}</td>" in opening
-    assert all(text in opening for text in ("The mix of genres", "The rules in force", "NDCG@10 is 1 when"))

@@ -7,7 +7,7 @@ import numpy as np
 from recsys_spark.kernels.negatives import unseen
 from recsys_spark.models.network import EmbeddingNetwork
 from recsys_spark.models.neural.backend import keras, tf
-from recsys_spark.models.neural.loop import Examples, Learner
+from recsys_spark.models.neural.pairs import Examples, PairLearner
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.mlp import Mlp, UserSide
 from recsys_spark.scoring.scorer import Scorer
@@ -17,7 +17,7 @@ SHORTLIST = 200
 SKETCH_USERS = 96
 
 
-class _EmbeddingLearner(Learner):
+class _EmbeddingLearner(PairLearner):
     def __init__(self, model: EmbeddingNetwork, data: Training, joined: str, sigmoid: bool, start: float) -> None:
         """`joined` is concatenated, multiplied or both. `start` is the output before any training."""
         super().__init__(model, data)

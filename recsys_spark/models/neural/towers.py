@@ -8,13 +8,13 @@ from recsys_spark.core.items import FEATURE_GENRES
 from recsys_spark.core.schema import USER_IDX
 from recsys_spark.features.tastes import TowerFeatures, user_genre_totals
 from recsys_spark.models.neural.backend import keras
-from recsys_spark.models.neural.loop import Examples, Learner
+from recsys_spark.models.neural.pairs import Examples, PairLearner
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.towers import Towers
 
 
-class TowerLearner(Learner):
+class TowerLearner(PairLearner):
     def __init__(self, model: Any, data: Training) -> None:
         super().__init__(model, data)
         content, rows = data.items.content, data.rows

@@ -26,7 +26,7 @@ from recsys_spark.scoring.reranker import Reranker
 from recsys_spark.scoring.scorer import Batch, Scorer, pairs_of
 from recsys_spark.scoring.trees import Trees
 
-RETRIEVERS = "ease", "als", "sequence", "trending", "repeat"
+RETRIEVERS = "ease", "als", "graph", "sequence", "content", "trending", "repeat", "sasrec"
 FEATURE_MODELS = ("svd",)
 KEPT_MISSES = 0.5  # the share of negatives (candidates that were not picked) kept for training
 FEW_GROUPS = 500  # with fewer query groups, more than three folds are used
@@ -42,7 +42,8 @@ class Ranker(Composite):
 
     retrievers: tuple[str, ...] | None = setting(
         None,
-        f"The models that retrieve candidates; plug-in models are allowed. Unset: {', '.join(RETRIEVERS)}.",
+        f"The models that retrieve candidates; plug-in models are allowed. Unset: {', '.join(RETRIEVERS)} "
+        "(the last only if it is among `models`).",
         min_length=1,
     )
     feature_models: tuple[str, ...] | None = setting(
@@ -80,7 +81,7 @@ class Ranker(Composite):
                 "`yum install libgomp` or `brew install libomp`. Or leave ranker out with --models"
             ) from None
 
-    def floats_per_item(self) -> int:
+    def floats_per_item(self, n_items: int) -> int:
         return 150
 
     def dependencies(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ def untrained(data: Training, retrievers: dict[str, Scorer], feature_models: dic
     """A reranker that only fuses its retrievers' ranks."""
     fitted: dict[str, Any] = retrievers | feature_models
 
-    def variant(name: str, label: str, **changes: float) -> dict[str, Scorer]:
+    def variant(name: str, label: str, **changes: Any) -> dict[str, Scorer]:
         """That model with different weights on a user's events, or nothing if the ranker does not use it."""
         if name not in fitted:
             return {}
@@ -35,7 +35,11 @@ def untrained(data: Training, retrievers: dict[str, Scorer], feature_models: dic
             | {f"popularity in {window} periods": replace(past, window=window) for window in ("active", "all")}
             | variant("sequence", "of last events", decay=1.0)
             | variant("als", "of recent events", decay=10.0)
+            | variant("content", "of last events", decay=2.0)
         )
+        retrievers |= variant("graph", "of last events", decay=3.0, disliked=1.0)
+    if "content" in fitted and not as_of_last_event and data.items.content.added is not None:
+        retrievers["content of new items"] = replace(fitted["content"], only_new=True)
     retrievers |= {} if as_of_last_event else non_personal
     own = bool(data.listing.repeatable.any()), data.has_other_kinds
     return Reranker(retrievers, feature_models, depth, data.scale, as_of_last_event, *own).for_items(data.items)

@@ -1,0 +1,95 @@
+"""A filter on the user-item graph, over the whole catalogue: GF-CF (Shen et al., 2021), ChebyCF (Kim et al., 2025).
+
+N is the matrix, divided by powers of the users' and the items' degrees, and S = N'N has the largest eigenvalue 1.
+A history x scores x D^-0.3 (S - damping * S^2) D^popularity, where D holds the items' degrees. The filter flattens the
+top of the spectrum, which is only broad popularity. S is sparse, and keeps each item's strongest entries. S^2 is taken
+in the leading eigenvectors, where nearly all of it lies.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse
+
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.settings_group import setting
+from recsys_spark.core.threads import thread_map
+from recsys_spark.kernels.sparse_products import csr, pruned_product
+from recsys_spark.models.base import Model
+from recsys_spark.models.training import Training
+from recsys_spark.scoring.graph_filter import GraphFilter
+from recsys_spark.scoring.scorer import Scorer
+from recsys_spark.scoring.weighting import Weighting
+
+USER_POWER, HISTORY_POWER = 0.3, 0.3
+MAX_WEIGHTS = 25_000_000  # in all; a larger catalogue keeps fewer for each item
+MAX_WORK = 2e9  # pairs of items within users; past it, the longest histories are cut
+
+
+def within_budget(rows: Interactions) -> Interactions:
+    """Each user's latest items, up to the longest of a few limits that keeps the work within `MAX_WORK`."""
+    limits = (2000, 1000, 500, 300, 200, 100)
+    limit = next((each for each in limits if np.square(rows.counts.clip(max=each)).sum() <= MAX_WORK), 50)
+    keep = np.ones(len(rows.items), bool)
+    for user in np.flatnonzero(rows.counts > limit):
+        own = slice(rows.indptr[user], rows.indptr[user + 1])
+        scattered = rows.items[own].astype(np.int64) * 2_654_435_761 % 2**32  # for equal times
+        keep[own][np.lexsort((scattered, rows.times[own]))[:-limit]] = False
+    return rows.where(keep)
+
+
+def leading_eigenvectors(n: sparse.csr_matrix, rank: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Of n'n, by subspace iteration: the values, descending, and [columns, rank] vectors."""
+    basis = random.standard_normal((n.shape[1], min(rank + 16, *n.shape)), np.float32)
+
+    def times_gram(block: np.ndarray) -> np.ndarray:
+        return n.T @ (n @ block)
+
+    def in_halves(block: np.ndarray) -> np.ndarray:
+        return np.hstack(thread_map(times_gram, np.array_split(block, 2, axis=1)))
+
+    for _ in range(2):
+        basis = linalg.qr(in_halves(in_halves(basis)), mode="economic", overwrite_a=True, check_finite=False)[0]
+    values, rotation = np.linalg.eigh(basis.T @ in_halves(basis))
+    return values[::-1][:rank].clip(0), basis @ rotation[:, ::-1][:, :rank]
+
+
+class Graph(Model):
+    name = "graph"
+    cost = 22
+    space = {
+        "popularity": (0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9),
+        "damping": (0.0, 0.5, 0.8, 1.0, 1.2),
+        "disliked": (0.0, 0.3, 1.0),
+        "rank": (16, 64, 128),
+    }
+    searched = ("popularity", "damping")  # their trials share one fit
+
+    popularity: float = setting(0.45, "Power of an item's number of users in its score. Searched.", ge=0, le=2)
+    damping: float = setting(1.0, "How much the broadest patterns are flattened. Searched.", ge=0, le=2)
+    rank: int = setting(64, "Number of leading eigenvectors that are flattened.", ge=1, le=1024)
+    kept: int = setting(400, "Weights kept for each item; fewer on a very large catalogue.", ge=1)
+    disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1.", ge=0, le=1)
+
+    def floats_per_item(self, n_items: int) -> int:
+        return self.rank + 2 * min(self.kept, MAX_WEIGHTS // n_items)
+
+    def fit(self, data: Training) -> Scorer:
+        unfiltered = data.cached(
+            (self.name, self.rank, self.kept, self.disliked), lambda: self._fit(data), slot=self.name
+        )
+        return replace(unfiltered, popularity=self.popularity, damping=self.damping)
+
+    def _fit(self, data: Training) -> GraphFilter:
+        rows, weighting = within_budget(data.rows), Weighting(data.scale, self.disliked)
+        x = rows.matrix(np.sqrt(weighting.of(rows).clip(0)), data.n_items)
+        users, items = (np.asarray(x.power(2).sum(axis=axis)).ravel().clip(1) for axis in (1, 0))
+        n = (sparse.diags(users**-USER_POWER) @ x @ sparse.diags(items**-0.5)).astype(np.float32).tocsr()
+        values, vectors = leading_eigenvectors(n, self.rank, data.random())
+        largest = max(float(values[0]), 1e-20)
+        kept = min(self.kept, MAX_WEIGHTS // data.n_items)
+        similar = pruned_product(n.T, n, kept, items**0.4) / np.float32(largest)
+        # Each item's row is scaled here, as the history's weights would be.
+        similar.data *= np.repeat(items**-HISTORY_POWER, np.diff(similar.indptr))
+        spectrum = np.ascontiguousarray(vectors * (values / largest), np.float32)
+        return GraphFilter(csr(similar), weighting, spectrum, items.astype(np.float32), HISTORY_POWER)
