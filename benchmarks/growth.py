@@ -1,11 +1,10 @@
 """How time and memory grow, on generated data of awkward shapes.
 
-python benchmarks/growth.py [users] [items] [skew] [jobs]
+python benchmarks/growth.py [users] [items] [shop] [skew] [jobs]
 """
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -28,10 +27,17 @@ def users(scratch):
 
 
 def items(scratch):
-    """A million items: the default models are refused as too large to broadcast, and then fewer are run."""
-    command = [*RECSYS, "run", "--ratings", shaped(30_000, 1_000_000, 3_000_000), "--output", scratch]
-    print("exit status", subprocess.run(command, check=False).returncode, flush=True)
-    by_stage([*command, "--models", "ranker,als"])
+    """The default run on a million items."""
+    by_stage([*RECSYS, "run", "--ratings", shaped(30_000, 1_000_000, 3_000_000), "--output", scratch])
+
+
+def shop(scratch):
+    """What the shop's tables add to a run on 33 million generated events."""
+    folder = generated("shop-33m", "--shop", "--shape", "33m")
+    files = {"--ratings": "events", "--items": "products", "--users": "customers"}
+    by_stage(
+        [*RECSYS, "run", *(f"{option}={folder / name}.csv" for option, name in files.items()), "--output", scratch]
+    )
 
 
 def skew(scratch):
@@ -59,7 +65,7 @@ def jobs(scratch):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("users", "items", "skew", "jobs"):
+    for name in sys.argv[1:] or ("users", "items", "shop", "skew", "jobs"):
         print(f"\n{globals()[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             globals()[name](Path(folder))

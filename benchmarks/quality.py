@@ -4,9 +4,9 @@ python benchmarks/quality.py DATA [CASE...]
 
 DATA holds ml-latest-small/ and movietweetings-100k/. A CASE is a data set and a protocol, such as
 ml-latest-small:future; in place of the data set it may name any CSV of user, item, rating, timestamp. `future` cuts at
-60, 70, 80 and 90% of the events, judges each cut on the tenth after it, and gives the product no options. `next` and
-`random` are also given to it as --split. The peers are tuned on the very rows that they are judged on, which favours
-them. The product sees only the training rows.
+60, 70, 80 and 90% of the events, judges each cut on the tenth after it, and gives the product no options; `last` is
+its last cut alone. `next` and `random` are also given to it as --split. The peers are tuned on the very rows that they
+are judged on, which favours them. The product sees only the training rows.
 """
 
 import itertools
@@ -25,6 +25,7 @@ from threadpoolctl import threadpool_limits
 CASES = [
     *(f"{name}:{kind}" for kind in ("future", "next") for name in ("ml-latest-small", "movietweetings-100k")),
     "ml-latest-small:random",
+    "movietweetings-100k:last",
 ]
 PEERS = "most rated", "trending", "implicit ALS", "EASE", "EASE, recent first", "sequential rules"
 COLUMNS = ["user_id", "item_id", "rating", "timestamp"]
@@ -40,6 +41,8 @@ def load(data, name):
 def folds(ratings, kind, seed=0):
     """Training and test rows."""
     rows = ratings.sample(frac=1, random_state=seed)
+    if kind == "last":
+        return folds(ratings, "future")[-1:]
     if kind == "future":
         times, cuts = rows["timestamp"], rows["timestamp"].quantile([0.6, 0.7, 0.8, 0.9, 1])
         return [(rows[times <= cut], rows[(times > cut) & (times <= end)]) for cut, end in itertools.pairwise(cuts)]
@@ -149,7 +152,7 @@ def compare(ratings, kind):
         test = test[(test["rating"] > liked) & test["user_id"].isin(train["user_id"])]
         relevant = test.groupby("user_id")["item_id"].agg(set).to_dict()
         trials.append([(peer, ndcg(lists, relevant)) for peer, lists in peers(train, list(relevant), liked)])
-        lists, champion = product(train, *["--split", kind] * (kind != "future"))
+        lists, champion = product(train, *["--split", kind] * (kind in ("next", "random")))
         users += relevant
         ours.append(ndcg(lists, relevant))
         champions.append(champion)

@@ -21,6 +21,7 @@ def spark():
     spark = session.start()
     spark.conf.set("spark.sql.shuffle.partitions", "2")
     spark.conf.set("spark.sql.codegen.wholeStage", "false")  # it compiles each plan; the tests in new processes keep it
+    spark.conf.set("spark.sql.maxPlanStringLength", "1000")  # each query's plan is printed for a UI that is off
     yield spark
     spark.stop()
 

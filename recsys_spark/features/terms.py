@@ -5,6 +5,7 @@ docs/models.md says which terms each kind of column gives.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -65,10 +66,10 @@ def _of_title(title: pa.Array) -> Iterator[Terms]:
 
 
 def _of_column(column: pa.Array, name: str) -> Iterator[Terms]:
-    if pa.types.is_list(column.type) and not pa.types.is_nested(column.type.value_type):
+    if pa.types.is_list(column.type) and _is_plain(column.type.value_type):
         items, values = _entries(column)
         yield items, _hashes(pc.utf8_lower(values), name), _diluted(items)
-    elif not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type) or pa.types.is_temporal(column.type)):
+    elif _is_plain(column.type):
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
         numbers = pd.to_numeric(text.to_pandas(), errors="coerce").to_numpy(float)
         items = np.flatnonzero(np.isfinite(numbers))
@@ -85,31 +86,30 @@ def _of_column(column: pa.Array, name: str) -> Iterator[Terms]:
 
 def _embedding(column: pa.Array, name: str) -> np.ndarray | None:
     """[items, width] with zeros for an item that has none; None if the column is no embedding."""
-    first = column.drop_null()[:20].to_pylist()
-    if pa.types.is_string(column.type) and any(
-        len(each) < 100_000 and re.match(_NUMBERS, each) and "." in each for each in first
-    ):
-        column = pc.split_pattern_regex(pc.utf8_trim(column, "[](){} \n"), r"[\s,;|]+")
-    elif not (pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type)):
+    if pa.types.is_string(column.type) and pc.any(pc.match_substring_regex(column.drop_null()[:20], _NUMBERS)).as_py():
+        items, values = _entries(pc.split_pattern_regex(pc.utf8_trim(column, "[](){} \n"), r"[\s,;|]+"))
+    elif pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
+        items, values = pc.list_parent_indices(column).to_numpy(), column.flatten()
+    else:
         return None
-    items, values = (
-        (pc.list_parent_indices(column).to_numpy(), column.flatten())
-        if pa.types.is_floating(column.type.value_type)
-        else _entries(column)
-    )
-    lengths = np.bincount(items, minlength=len(column))
-    try:
+    lengths, numbers = np.bincount(items, minlength=len(column)), np.array([np.nan])
+    with suppress(pa.ArrowInvalid):
         numbers = values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid as error:
-        raise InputError(f"the catalogue's embedding {name} holds something that is not a number: {error}") from None
-    if len(set(lengths[lengths > 0])) > 1 or not np.isfinite(numbers).all():
+    sound = len(set(lengths[lengths > 0])) == 1 and np.isfinite(numbers).all()
+    if len(items) and not sound and re.search("emb|vec", name.lower()):
         raise InputError(
             f"the catalogue's embedding {name} must be blank, or hold the same count of finite numbers for every item. "
             f"To leave it out, pass --set data.item_columns=_:{name}"
         )
-    out = np.zeros((len(column), lengths.max(initial=0)), np.float32)
-    out[lengths > 0] = numbers.reshape(-1, max(out.shape[1], 1))
+    if not sound or lengths.max() < 8:
+        return None
+    out = np.zeros((len(column), lengths.max()), np.float32)
+    out[lengths > 0] = numbers.reshape(-1, out.shape[1])
     return unit_rows(out)
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_temporal(kind))
 
 
 @lru_cache(maxsize=1)

@@ -1,9 +1,9 @@
 """A filter on the user-item graph, over the whole catalogue: GF-CF (Shen et al., 2021), ChebyCF (Kim et al., 2025).
 
-N is the matrix, divided by powers of the users' and the items' degrees, and S = N'N has the largest eigenvalue 1.
-A history x scores x D^-0.3 (S - damping * S^2) D^popularity, where D holds the items' degrees. The filter flattens the
-top of the spectrum, which is only broad popularity. S is sparse, and keeps each item's strongest entries. S^2 is taken
-in the leading eigenvectors, where nearly all of it lies.
+N is the matrix, divided by powers of the users' and the items' degrees, and S = N'N. A history x scores
+x D^-0.2 f(S) D^popularity, where D holds the items' degrees. S is sparse, and keeps each item's strongest entries.
+The filter f is exact in the leading eigenvectors, where it is a plateau: it cuts the largest eigenvalues, which are
+only broad popularity, and at most doubles the others. Beyond them, f(S) is S.
 """
 
 from dataclasses import replace
@@ -21,7 +21,8 @@ from recsys_spark.scoring.graph_filter import GraphFilter
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.weighting import Weighting
 
-USER_POWER, HISTORY_POWER = 0.3, 0.3
+USER_POWER, HISTORY_POWER = 0.3, 0.2
+MAX_FLOATS = 64_000_000  # in all the eigenvectors
 MAX_WEIGHTS = 25_000_000  # in all; a larger catalogue keeps fewer for each item
 MAX_WORK = 2e9  # pairs of items within users; past it, the longest histories are cut
 
@@ -59,37 +60,43 @@ class Graph(Model):
     cost = 22
     space = {
         "popularity": (0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9),
-        "damping": (0.0, 0.5, 0.8, 1.0, 1.2),
+        "plateau": (0.0, 0.01, 0.03, 0.1, 0.3, 0.6),
         "disliked": (0.0, 0.3, 1.0),
-        "rank": (16, 64, 128),
+        "rank": (16, 64, 128, 256, 512),
     }
-    searched = ("popularity", "damping")  # their trials share one fit
+    searched = ("popularity", "plateau")  # their trials share one fit
 
     popularity: float = setting(0.45, "Power of an item's number of users in its score. Searched.", ge=0, le=2)
-    damping: float = setting(1.0, "How much the broadest patterns are flattened. Searched.", ge=0, le=2)
-    rank: int = setting(64, "Number of leading eigenvectors that are flattened.", ge=1, le=1024)
-    kept: int = setting(400, "Weights kept for each item; fewer on a very large catalogue.", ge=1)
+    plateau: float = setting(
+        0.3, "The share of the leading eigenvalues that are cut down to one level. Searched.", ge=0, le=1
+    )
+    rank: int | None = setting(
+        None, "Number of leading eigenvectors. Unset: one for every 64 items, from 8 to 512.", ge=1, le=2048
+    )
+    kept: int = setting(600, "Weights kept for each item; fewer on a very large catalogue.", ge=1)
     disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1.", ge=0, le=1)
 
+    def _rank(self, n_items: int) -> int:
+        return self.rank or max(8, min(n_items // 64, 512, MAX_FLOATS // n_items))
+
     def floats_per_item(self, n_items: int) -> int:
-        return self.rank + 2 * min(self.kept, MAX_WEIGHTS // n_items)
+        return self._rank(n_items) + 2 * min(self.kept, MAX_WEIGHTS // n_items)
 
     def fit(self, data: Training) -> Scorer:
-        unfiltered = data.cached(
-            (self.name, self.rank, self.kept, self.disliked), lambda: self._fit(data), slot=self.name
-        )
-        return replace(unfiltered, popularity=self.popularity, damping=self.damping)
+        slot = self.name if len(data.rows.items) > 300_000 else None  # small data has several folds to keep
+        unfiltered = data.cached((self.name, self.rank, self.kept, self.disliked), lambda: self._fit(data), slot)
+        return replace(unfiltered, popularity=self.popularity, plateau=self.plateau)
 
     def _fit(self, data: Training) -> GraphFilter:
         rows, weighting = within_budget(data.rows), Weighting(data.scale, self.disliked)
         x = rows.matrix(np.sqrt(weighting.of(rows).clip(0)), data.n_items)
         users, items = (np.asarray(x.power(2).sum(axis=axis)).ravel().clip(1) for axis in (1, 0))
         n = (sparse.diags(users**-USER_POWER) @ x @ sparse.diags(items**-0.5)).astype(np.float32).tocsr()
-        values, vectors = leading_eigenvectors(n, self.rank, data.random())
+        values, vectors = leading_eigenvectors(n, self._rank(data.n_items), data.random())
         largest = max(float(values[0]), 1e-20)
         kept = min(self.kept, MAX_WEIGHTS // data.n_items)
         similar = pruned_product(n.T, n, kept, items**0.4) / np.float32(largest)
         # Each item's row is scaled here, as the history's weights would be.
         similar.data *= np.repeat(items**-HISTORY_POWER, np.diff(similar.indptr))
-        spectrum = np.ascontiguousarray(vectors * (values / largest), np.float32)
-        return GraphFilter(csr(similar), weighting, spectrum, items.astype(np.float32), HISTORY_POWER)
+        vectors, values, items = (np.ascontiguousarray(each, np.float32) for each in (vectors, values / largest, items))
+        return GraphFilter(csr(similar), weighting, vectors, values, items, history_power=HISTORY_POWER)

@@ -39,13 +39,17 @@ class Sasrec(Network):
     learning_rate: float = setting(0.002, "Adam's learning rate, for the dense layers.", gt=0)
     embedding_rate: float = setting(0.05, "Adagrad's learning rate, for the embeddings.", gt=0)
     patience: int = setting(3, "Stop after this many epochs without a gain on validation.", ge=1)
-    batch_size: int | None = setting(1024, "Events per training step.", ge=1)
+    batch_size: int | None = setting(None, "Events per training step. Unset: 1024, fewer on small data.", ge=1)
 
     @model_validator(mode="after")
     def _heads_divide_factors(self) -> Self:
         if self.factors % self.heads:
             raise ValueError("sasrec.factors must be a multiple of sasrec.heads")
         return self
+
+    def _with_size_defaults(self, data: Training) -> Self:
+        batch = self.batch_size or max(128, min(1024, len(data.rows.items) // 40))
+        return super()._with_size_defaults(data).with_params(batch_size=batch)
 
     def learner(self, data: Training) -> "Learner":
         from recsys_spark.models.neural.sequences import SequenceLearner

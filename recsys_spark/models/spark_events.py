@@ -52,13 +52,17 @@ class SparkEvents:
         return mapped(users.select(self.dataset.columns), cap, work, f"{USER_IDX} int, {ITEM_IDX} int, {RATING} float")
 
     def sequence_files(self, slices: tuple[int, ...], cap: Cap, length: int) -> list[Path]:
-        """Local Parquet files of every active user's `window`s, in random order; see features/sequences.py."""
-        users, rated = sample.active_users(self.dataset.frame(self.spark), self.min_ratings), self.dataset.scale.rated
+        """Local Parquet files of every active user's `window`s, in random order; see features/sequences.py.
+
+        An item that is not liked is read but never predicted, and is stored as -1 - item.
+        """
+        users, scale = sample.active_users(self.dataset.frame(self.spark), self.min_ratings), self.dataset.scale
 
         def work(cap: Cap, rows: pa.RecordBatch) -> Iterator[dict]:
-            pairs = cap.applied(as_pairs(Interactions.from_arrow(rows).in_slices(slices), rated))
-            pairs = pairs.where(rated | (pairs.values > 0))
-            histories = np.split(pairs.items[in_order(pairs)], pairs.indptr[1:-1])
+            pairs = cap.applied(as_pairs(Interactions.from_arrow(rows).in_slices(slices), scale.rated))
+            pairs = pairs.where(scale.rated | (pairs.values > 0))
+            marked = np.where(scale.liked(pairs.values), pairs.items, -1 - pairs.items).astype(np.int32)
+            histories = np.split(marked[in_order(pairs)], pairs.indptr[1:-1])
             yield {
                 WINDOW: pa.array([run.tobytes() for each in histories for run in windows(each, length)], pa.binary())
             }

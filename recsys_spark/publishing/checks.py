@@ -86,10 +86,11 @@ def of_lists(table: DataFrame, scoring: ScoringRun) -> tuple[list[Check], dict[s
             USER_ID, "sources", *(F.col("list")[name].alias(f"listed_{name}") for name in ("rank", "item", "finite"))
         )
     )
-    # What is barred does not depend on these.
-    users = users.drop(TIMES, SLICES, TIRED, GIVEN, *[VALUES] * (KINDS not in users.columns))
+    users = users.withColumn("resting", F.col(TIRED).isNotNull() if TIRED in users.columns else F.lit(False))
+    users = users.drop(TIMES, SLICES, TIRED, GIVEN, *[VALUES] * (KINDS not in users.columns))  # not needed
     rows = users.join(lists.hint("shuffle_hash"), USER_ID, "full")
-    own = F.array_contains("sources", F.col(SERVED_BY)) | F.array_contains("sources", PROMOTION)
+    # A rule, and not a failing model, may be why a list has nothing of its model's.
+    own = F.array_contains("sources", F.col(SERVED_BY)) | F.array_contains("sources", PROMOTION) | F.col("resting")
     rows = rows.withColumns({"wanted": F.col(SERVED_BY).isNotNull(), "own": F.coalesce(own, F.lit(False))})
 
     def work(shared: tuple, rows: pa.RecordBatch) -> Iterator[dict]:

@@ -128,7 +128,8 @@ def against(run: Manifest, published: Manifest, settings: Settings, erased: Eras
             "validation NDCG@10", round(quality["value"], 4), round(earlier["value"], 4), limits.max_quality_drop, apart
         )
     share, share_before = run["lists"]["fallback_share"], published["lists"]["fallback_share"]
-    rise("fallback lists", share, share_before, limits.max_fallback_rise, "lists")
+    if same_arms:
+        rise("fallback lists", share, share_before, limits.max_fallback_rise, "lists")
     if run["data"]["as_of"] and run["data"]["as_of"] <= (published["data"]["last_time"] or 0):
         checks.append(Check("as of", False, "the published run is of a later date", True))
     if run["started_at"] < published["started_at"] and run["data"]["input_key"] != published["data"]["input_key"]:

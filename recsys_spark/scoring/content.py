@@ -42,8 +42,8 @@ class ContentProfile(Scorer, kind="content_profile"):
     inputs: Any = field(default=None, metadata={"stored": False})
     outputs: Any = field(default=None, metadata={"stored": False})
     favour: Any = field(default=None, metadata={"stored": False})
-    new: Any = field(default=None, metadata={"stored": False})
-    only_new: bool = False  # whether `top` lists only new items
+    masks: Any = field(default=None, metadata={"stored": False})
+    among: str = "all"  # the items that `top` lists: "all", "new", or those "taken" by someone
     uses_catalogue: ClassVar[bool] = True
 
     @classmethod
@@ -59,13 +59,15 @@ class ContentProfile(Scorer, kind="content_profile"):
         inputs = sparse.diags(unfitted * np.float32(1)) @ vectors @ sparse.diags(self.term_weights)
         inputs = (inputs + as_matrix(self.fitted, len(self.vocabulary))).sorted_indices()
         favour = (1 - TIE_BREAK / np.log2(2 + items.count)).astype(np.float32)
-        return replace(self, inputs=csr(inputs), outputs=csr(vectors), favour=favour, new=items.new)
+        masks = {"all": True, "new": items.new, "taken": items.count > 0}
+        return replace(self, inputs=csr(inputs), outputs=csr(vectors), favour=favour, masks=masks)
 
     def refreshed(self, items: ItemStats, was: np.ndarray, refresh: Refresh) -> Self:
-        rows = sparse.vstack(
-            [as_matrix(self.fitted, len(self.vocabulary)), sparse.csr_matrix((1, len(self.vocabulary)))], "csr"
-        )
-        return replace(self, fitted=csr(rows[was])).for_items(items)
+        def reindexed() -> "ContentProfile":
+            fitted, blank = as_matrix(self.fitted, len(self.vocabulary)), sparse.csr_matrix((1, len(self.vocabulary)))
+            return replace(self, fitted=csr(sparse.vstack([fitted, blank], "csr")[was])).for_items(items)
+
+        return replace(refresh.once(self.term_weights, reindexed), weighting=self.weighting, among=self.among)
 
     @property
     def described(self) -> np.ndarray:
@@ -83,7 +85,7 @@ class ContentProfile(Scorer, kind="content_profile"):
         return self.for_mask(allowed, build)
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        by_term = self._items_by_term(batch.allowed & self.new if self.only_new else batch.allowed)
+        by_term = self._items_by_term(batch.allowed & self.masks[self.among])
         history, inputs = (
             as_matrix(self._history(batch), len(self.favour)),
             as_matrix(self.inputs, len(self.vocabulary)),
@@ -123,7 +125,11 @@ class SpreadOut(Scorer, kind="spread_out"):
         return cls(content, outputs @ (inputs.T @ (items.count / items.count.sum())))
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        users, (best, scores), allowed = batch.users, self.content.top(batch, 4 * n), np.flatnonzero(batch.allowed)
+        users, (best, scores), allowed = (
+            batch.users,
+            self.content.top(batch, max(4 * n, 40)),
+            np.flatnonzero(batch.allowed),
+        )
         if not len(allowed):
             return best[:, :n], scores[:, :n]
         # Draws that are fixed for each user part the items that are much alike, and pick some where none suits them.

@@ -14,6 +14,7 @@ from recsys_spark.kernels import topn
 from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.by_group import GroupPopularity
 from recsys_spark.scoring.content import ContentProfile
+from recsys_spark.scoring.graph_filter import GraphFilter
 from recsys_spark.scoring.log_linear import MISSING, LogLinear
 from recsys_spark.scoring.own_items import Repeats
 from recsys_spark.scoring.scorer import Batch, Refresh, Scorer, pairs_of, spread
@@ -71,9 +72,13 @@ class Reranker(Scorer, kind="reranker"):
         for name, each in (self.retrievers | self.feature_models).items():
             if isinstance(each, GroupPopularity):
                 yield f"{name} over everyone's", each.score(batch, rows, items) / (each.overall[items] + 1e-9)
-            if isinstance(each, ContentProfile) and each.only_new:
-                yield "item is new", each.new[items]
-                yield "content score if new", each.new[items] * scores[name] / np.maximum(best[name][:, 0], 1e-12)[rows]
+            if isinstance(each, ContentProfile) and each.among == "new":
+                new = each.masks["new"][items]
+                yield "item is new", new
+                yield "content score if new", new * scores[name] / np.maximum(best[name][:, 0], 1e-12)[rows]
+            if isinstance(each, GraphFilter) and name in best and not each.weighting.decay:
+                for part, values in each.parts(batch, rows, items):
+                    yield f"{name} {part} over best", values / np.maximum(best[name][:, 0], 1e-12)[rows]
             if isinstance(each, Repeats):
                 yield from each.own(batch).features(rows, items, self.lists_repeats, self.other_kinds)
         yield from pair_features.of_genres(pairs, self.items, Weighting(self.scale, disliked=0.2).of(users), recent)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -138,7 +139,8 @@ class Scorer(Stored):
 
     def refreshed(self, items: ItemStats, was: np.ndarray, refresh: "Refresh") -> Self:
         """This scorer reindexed to the current items: item i was item `was[i]` in training, or is new if that is -1."""
-        changes: dict[str, Any] = {name: moved(getattr(self, name), was) for name in self.per_item}
+        arrays = {name: getattr(self, name) for name in self.per_item}
+        changes = {name: refresh.once(array, partial(moved, array, was)) for name, array in arrays.items()}
         for name, value in self._parts().items():
             if isinstance(value, dict):
                 changes[name] = {key: refresh(part) for key, part in value.items()}
@@ -166,12 +168,15 @@ class Refresh:
 
     def __init__(self, items: ItemStats, was: np.ndarray | None = None) -> None:
         self.items, self.was = items, np.arange(len(items)) if was is None else was
-        self.done: dict[Scorer, Scorer] = {}
+        self._done: dict[int, tuple[object, Any]] = {}
+
+    def once(self, part: object, compute: Callable[[], Any]) -> Any:
+        if id(part) not in self._done:
+            self._done[id(part)] = part, compute()  # holding the part keeps its id from being reused
+        return self._done[id(part)][1]
 
     def __call__(self, scorer: Scorer) -> Scorer:
-        if scorer not in self.done:
-            self.done[scorer] = scorer.refreshed(self.items, self.was, self)
-        return self.done[scorer]
+        return self.once(scorer, lambda: scorer.refreshed(self.items, self.was, self))
 
 
 def moved(array: np.ndarray, was: np.ndarray) -> np.ndarray:

@@ -26,11 +26,14 @@ class SparseWeights(Scorer, kind="sparse_weights"):
     def refreshed(self, items: ItemStats, was: np.ndarray, refresh: Refresh) -> Self:
         if np.array_equal(was, np.arange(self._n_items)):
             return self
+        weights = refresh.once(self.weights[0], lambda: self._moved(was))
+        return replace(super().refreshed(items, was, refresh), weights=weights)
+
+    def _moved(self, was: np.ndarray) -> Csr:
         indptr, targets, values = self.weights
         rows, columns = np.repeat(renumbered(np.arange(self._n_items), was), np.diff(indptr)), renumbered(targets, was)
         kept = (rows >= 0) & (columns >= 0)
-        moved = sparse.csr_matrix((values[kept], (rows[kept], columns[kept])), shape=(len(was), len(was)))
-        return replace(super().refreshed(items, was, refresh), weights=csr(moved))
+        return csr(sparse.csr_matrix((values[kept], (rows[kept], columns[kept])), shape=(len(was), len(was))))
 
     def _history(self, batch: Batch) -> Csr:
         return batch.once(self, "history", lambda: self.weighting.rows(batch.users))

@@ -44,7 +44,7 @@ def test_describe_evaluate_and_tune(recsys, shop, output):
 
 def test_models_too_large_to_broadcast_are_refused_before_any_fit_parts_and_all(recsys, shop, output):
     big = ["--set", "als.factors=1024", "--set", "train.max_model_mb=1"]  # 128 items by 2,048 floats
-    err = recsys("train", "--ratings", shop, "--output", output, "--models", "ranker", *big, status=2).err
+    err = recsys("train", "--ratings", shop, "--output", output, "--models", "ranker,als", *big, status=2).err
     assert "train.max_model_mb" in err and "fit " not in err
 
 

@@ -68,7 +68,7 @@ def test_a_wheel_from_the_git_url_runs_on_the_newest_stack_and_with_petastorm_on
     )
     environment = os.environ | {"PYSPARK_PYTHON": str(old / "env/bin/python")}
     found = subprocess.check_output([old / "env/bin/python", *readers], cwd=old, env=environment, text=True)
-    assert "3 passed" in found and "skipped" not in found
+    assert "4 passed" in found and "skipped" not in found
     assert (newest["reader"], oldest["reader"]) == ("pyarrow", "petastorm") and "petastorm" not in newest["libraries"]
     assert (
         version(newest, "spark") >= (4, 1)

@@ -8,6 +8,7 @@ from scipy import optimize, sparse
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.scale import Scale
 from recsys_spark.kernels import least_squares, topn
+from recsys_spark.kernels import sparse_products as products
 from recsys_spark.kernels.negatives import unseen
 from recsys_spark.models.als import balance
 from recsys_spark.scoring.item_weights import ItemWeights
@@ -171,3 +172,23 @@ def test_negatives_cover_exactly_the_unseen_items():
     indptr, seen = np.array([0, 4, 14]), np.array([0, 3, 4, 9, *range(10)])
     drawn = unseen(indptr, seen, np.array([0, 1]), 10, np.tile((np.arange(6) + 0.5) / 6, (2, 1)))
     assert drawn.tolist() == [[1, 2, 5, 6, 7, 8], [-1] * 6]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_products_equal_dense_ones(seed):
+    random = np.random.default_rng(seed)
+    a, b, c = (random.normal(size=shape) * (random.random(shape) < 0.2) for shape in ((600, 30), (30, 40), (25, 40)))
+    left, right, other = map(sparse.csr_matrix, (a, b, c))
+    whole, importance = a @ b, random.random(40)
+    sizes = np.abs(whole) * importance
+    expected = whole * (sizes >= np.sort(sizes)[:, [-5]])
+    np.testing.assert_allclose(products.pruned_product(left, right, 5, importance).toarray(), expected, atol=1e-5)
+    sides = [products.csr(each) for each in (left, right, other)]
+    rows, columns = random.integers(600, size=200), random.integers(25, size=200, dtype=np.int32)
+    np.testing.assert_allclose(products.product_at(*sides[:2], 40, rows, columns), whole[rows, columns], atol=1e-5)
+    np.testing.assert_allclose(
+        products.profile_dots(*sides, 40, rows, columns), (whole @ c.T)[rows, columns], atol=1e-4
+    )
+    terms = a * (b @ c[7])
+    found = products.largest_profile_terms(*sides, 40, np.full((600, 1), 7, np.int32))[:, 0]
+    np.testing.assert_array_equal(found, np.where(terms.max(axis=1) > 0, terms.argmax(axis=1), -1))

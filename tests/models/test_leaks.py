@@ -27,7 +27,7 @@ N_ITEMS = RATED_ITEMS + NEW_ITEMS
 SETTINGS = {
     "train.trials": 1,
     "spark_als": {"sweeps": 2, "factors": 4},
-    **{name: {"epochs": 1} for name in ("ncf", "ncf_implicit", "neural_mf", "two_tower")},
+    **{name: {"epochs": 1} for name in ("ncf", "ncf_implicit", "neural_mf", "two_tower", "sasrec")},
 }
 
 

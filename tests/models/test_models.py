@@ -9,11 +9,14 @@ import pytest
 from planted import NEW_ITEMS, RATED_ITEMS, planted, with_repeats_for, write
 
 from recsys_spark import config
-from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.interactions import Interactions, offsets
 from recsys_spark.core.stored import STORED_KINDS
 from recsys_spark.dataset import prepare
+from recsys_spark.features.sequences import in_order, latest
 from recsys_spark.ingest.inputs import find_inputs
 from recsys_spark.kernels.gram import FUTURE
+from recsys_spark.kernels.sparse_products import as_matrix
+from recsys_spark.models.graph import within_budget
 from recsys_spark.models.neural import stream
 from recsys_spark.models.neural.backend import keras
 from recsys_spark.models.registry import MODELS
@@ -31,6 +34,7 @@ SETTINGS = {
     "split": "random",
     "spark_als": {"sweeps": 5, "factors": 4, "confidence": 1},
     **dict.fromkeys(("ncf", "ncf_implicit", "neural_mf", "two_tower"), QUICK),
+    "sasrec": {"epochs": 8, "blocks": 2, "length": 12},
 }
 every_model = pytest.mark.parametrize("name", list(MODELS))
 
@@ -42,6 +46,14 @@ def context(spark, tmp_path_factory):
     dataset = prepare.prepare(spark, settings, output, find_inputs(settings))
     with experiments.opened(spark, settings, output, dataset) as experiment:
         yield experiment.context(dataset.slices[1:])
+
+
+@pytest.fixture(params=["petastorm", "pyarrow"])
+def reader(request, monkeypatch):
+    if request.param == "petastorm":
+        pytest.importorskip("petastorm")
+        assert stream.reader() == "petastorm"
+    monkeypatch.setattr(stream, "reader", lambda: request.param)
 
 
 def fitted(context, name):
@@ -103,7 +115,7 @@ def test_a_user_with_no_rows_still_gets_a_list(context, name):
 def test_a_new_item_shifts_every_index_and_breaks_nothing(context, name):
     scorer, rows, items = fitted(context, name), context.data.rows, context.data.items.with_unknown_item()
     was = np.roll(np.append(np.arange(N_ITEMS), -1), 1)
-    content = replace(items.content, genres=items.content.genres[was], year=items.content.year[was])
+    content = items.content.take(was % (N_ITEMS + 1))
     moved = {
         key: getattr(items, key)[was] for key in ("count", "liked", "total", "decayed", "first", "last", "repeats")
     }
@@ -113,7 +125,7 @@ def test_a_new_item_shifts_every_index_and_breaks_nothing(context, name):
     assert np.mean(found - 1 == top(context, scorer)[0]) > 0.99
 
 
-@pytest.mark.parametrize("name", ["als", "svd", "ease", "sequence", "ranker"])
+@pytest.mark.parametrize("name", ["als", "svd", "ease", "graph", "sequence", "content", "ranker"])
 def test_a_reason_is_an_item_of_the_users_own(context, name):
     scorer = fitted(context, name)
     batch = batch_for(context, scorer)
@@ -165,6 +177,69 @@ def test_sequence_is_the_regression_written_out(context):
     assert np.abs(found - expected).mean() < 1e-4
 
 
+def test_a_pair_with_an_item_beyond_the_solve_is_counted_over_a_diagonal(context):
+    rows, past = context.data.rows, np.exp(-1 / 6)
+    scorer = MODELS["sequence"](regularization=30, decay=6, ahead=1, disliked=1, max_items=50).fit(context.data)
+    follows, rare = np.zeros((N_ITEMS, N_ITEMS)), ~np.isin(np.arange(N_ITEMS), context.data.items.most_rated(50))
+    for user in range(len(rows)):
+        own = rows.take(np.array([user]))
+        for before, after in pairwise(own.items[np.argsort(own.times)]):
+            follows[before, after] += 1
+    expected = follows / (np.bincount(rows.items, minlength=N_ITEMS) / (1 - past) ** 2 + 30)[:, None]
+    wrong = np.abs(as_matrix(scorer.weights, N_ITEMS).toarray() - expected)[rare[:, None] | rare] > 1e-6
+    assert wrong.mean() < 0.002  # a few rows have equal times
+    assert (scorer.top(batch_for(context, scorer).only(rare), 3)[0] >= 0).all()
+
+
+def test_graph_is_its_filter_written_out(context):
+    x = context.data.rows.matrix(np.ones(len(context.data.rows.items)), RATED_ITEMS).toarray()
+    n = x / x.sum(axis=1, keepdims=True) ** 0.3 / x.sum(axis=0) ** 0.5
+    values, vectors = np.linalg.eigh(n.T @ n)
+    filtered = np.minimum(values[-3], 2 * values) / values[-1]
+    expected = x / x.sum(axis=0) ** 0.2 @ (vectors * filtered @ vectors.T) * x.sum(axis=0) ** 0.5
+    scorer = MODELS["graph"](rank=N_ITEMS, plateau=2 / 127, popularity=0.5, disliked=1).fit(context.data)
+    found = scorer.score(batch_for(context, scorer), *np.nonzero(np.ones_like(x)))
+    np.testing.assert_allclose(found, expected.ravel(), atol=2e-3)
+
+
+def test_graph_cuts_a_huge_history_and_not_the_others():
+    counts = np.array([3, 500_000, 1500])
+    rows = Interactions.of(offsets(counts), np.concatenate([np.arange(each) for each in counts]))
+    assert within_budget(rows).counts.tolist() == [3, 2000, 1500]
+
+
+def test_content_is_kernel_ridge_regression_and_scores_items_with_no_events(context):
+    scorer = MODELS["content"](regularization=2, disliked=1).fit(context.data)
+    f = scorer.vocabulary.vectors(context.data.items.content).toarray()
+    x, known = context.data.rows.matrix(np.ones(len(context.data.rows.items)), RATED_ITEMS).toarray(), f[:RATED_ITEMS]
+    expected = x @ np.linalg.solve(known @ known.T + 2 * np.eye(RATED_ITEMS), known @ f.T)
+    found = scorer.score(batch_for(context, scorer), *np.nonzero(np.ones_like(expected)))
+    np.testing.assert_allclose(found, expected.ravel(), atol=2e-3)
+    new = scorer.top(batch_for(context, scorer).only(np.arange(N_ITEMS) >= RATED_ITEMS), 1)[0][:, 0]
+    assert np.mean(new % 4 == np.arange(240) % 4) > 0.95
+
+
+def test_sasrec_in_numpy_equals_its_keras_file_and_learns_the_order(context, tmp_path):
+    scorer, rows = fitted(context, "sasrec"), context.data.rows
+    scorer.network.save(tmp_path / "model.keras")
+    items, back = latest(rows, 12), np.arange(5)[:, None] - np.arange(5)
+    bias = np.repeat(scorer.bias[None, :, np.where(back < 0, 12, back)], len(items), axis=0)
+    expected = keras.models.load_model(tmp_path / "model.keras")([scorer.embeddings[items[:, -5:]], bias]).numpy()
+    items[:, :-5] = -1
+    np.testing.assert_allclose(scorer.states(items), expected[:, -1], atol=1e-4)
+    one_each = Interactions.of(np.arange(RATED_ITEMS + 1), np.arange(RATED_ITEMS), 5.0)
+    following = scorer.top(batch_for(context, scorer, one_each), 1)[0][:, 0]
+    assert np.mean(following == (np.arange(RATED_ITEMS) + 4) % RATED_ITEMS) > 0.4  # by taste alone, 1 in 30
+
+
+def test_sequences_predict_each_training_event_once_through_either_reader(context, reader):
+    data = context.data
+    groups = stream.row_groups(data.cluster.sequence_files(data.slices, data.cap, 12), 0)
+    targets = np.concatenate([np.frombuffer(window, np.int32)[1:] for group in groups for window in group["window"]])
+    marked = np.where(data.rows.values > 3, data.rows.items, -1 - data.rows.items)
+    assert sorted(targets) == sorted(np.delete(marked[in_order(data.rows)], data.rows.indptr[:-1]))
+
+
 def test_every_built_in_scorer_states_its_stored_kind():
     own = [each for each in STORED_KINDS.values() if each.__module__.startswith("recsys_spark")]
     abstract = {"Scorer", "Vectors", "RatingVectors"}
@@ -214,14 +289,6 @@ def test_the_shortlists_limit_on_items_counts_only_those_allowed(context, monkey
     assert len(np.unique(listed[listed >= 0])) == 20
     batch.allowed = np.isin(np.arange(N_ITEMS), np.setdiff1d(np.arange(RATED_ITEMS), listed)[:20])
     np.testing.assert_array_equal(short.top(batch, 10)[0], scorer.top(batch, 10)[0])
-
-
-@pytest.fixture(params=["petastorm", "pyarrow"])
-def reader(request, monkeypatch):
-    if request.param == "petastorm":
-        pytest.importorskip("petastorm")
-        assert stream.reader() == "petastorm"
-    monkeypatch.setattr(stream, "reader", lambda: request.param)
 
 
 def test_an_epoch_streams_every_row_once_in_a_new_order(context, reader):

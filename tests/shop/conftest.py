@@ -51,7 +51,7 @@ def store(spark, tmp_path_factory):
     )
     job = ["--ratings", folder / "orders.csv", "--items", folder / "products.csv", "--users", folder / "customers.csv"]
     job += ["--set=train.trials=1", "--set=champion=ranker", "--models=ranker,als", "--set=als.regularization=3"]
-    job += ["--set=ranker.retrievers=als,trending", "--set=ranker.lessons=2"]
+    job += ["--set=ranker.retrievers=als,trending"]
     assert cli.main(["run", *map(str, job), f"--output={folder / 'out'}"]) == 0
     return SimpleNamespace(folder=folder, job=job, orders=orders, output=folder / "out", end=END)
 

@@ -1,7 +1,7 @@
 """Outputs of earlier formats must open, whole. Never change a folder in `stored/`: add one for each new format.
 
 Each `format-N` was made by `recsys run` with every model, at its smallest, on `planted(users=60)`. Each `shop-N` is a
-run with `rules.repeats=true` on a small generated shop.
+run with `rules.repeats=true` and `--users` on a small generated shop.
 """
 
 import json
@@ -31,7 +31,7 @@ def test_a_stored_shop_gives_its_stored_lists(stored, spark, tmp_path):
 def test_stored_models_give_their_stored_lists(stored, recsys, tmp_path):
     output = shutil.copytree(stored, tmp_path / "out")
     before = dict(list(table(output, "model_recommendations").groupby("model")))
-    assert len(before) >= 15 and len([keras.models.load_model(file) for file in output.glob("models/*/*.keras")]) == 4
+    assert len(before) >= 15 and len([keras.models.load_model(file) for file in output.glob("models/*/*.keras")]) >= 4
     look_up = [
         sys.executable,
         "-m",

@@ -85,10 +85,11 @@ class SequenceLearner(Learner):
             return
         with closing(self.row_groups(files, epoch)) as groups:
             for group in groups:
-                items = np.frombuffer(b"".join(group[WINDOW]), np.int32)
+                marked = np.frombuffer(b"".join(group[WINDOW]), np.int32)
+                items = np.maximum(marked, -1 - marked)
                 window = np.repeat(np.arange(len(group[WINDOW])), [len(each) // 4 for each in group[WINDOW]])
                 inner = np.flatnonzero((window[1:] == window[:-1]) & data.known[items[:-1]])
-                targets = np.where(data.known[items], items, -1)[inner + 1]
+                targets = np.where(data.known[items], marked.clip(-1), -1)[inner + 1]
                 columns = [
                     np.pad(each, (0, -len(inner) % self.width), constant_values=blank)
                     .reshape(-1, self.width)

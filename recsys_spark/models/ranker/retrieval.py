@@ -38,8 +38,10 @@ def untrained(data: Training, retrievers: dict[str, Scorer], feature_models: dic
             | variant("content", "of last events", decay=2.0)
         )
         retrievers |= variant("graph", "of last events", decay=3.0, disliked=1.0)
-    if "content" in fitted and not as_of_last_event and data.items.content.added is not None:
-        retrievers["content of new items"] = replace(fitted["content"], only_new=True)
+    if "content" in retrievers:  # old stock is no candidate
+        retrievers["content"] = replace(fitted["content"], among="taken")
+        if not as_of_last_event and data.items.content.added is not None:
+            retrievers["content of new items"] = replace(fitted["content"], among="new")
     retrievers |= {} if as_of_last_event else non_personal
     own = bool(data.listing.repeatable.any()), data.has_other_kinds
     return Reranker(retrievers, feature_models, depth, data.scale, as_of_last_event, *own).for_items(data.items)
