@@ -85,15 +85,14 @@ def summary(experiment: Experiment, totals: dict[str, dict[str, Totals]], starte
     }
 
 
-def shown(metric: str, value: float, signed: bool = False) -> str:
-    return f"{value:{'+' * signed}{'.2%' if metric == 'conversion' else ',.2f'}}"
+def shown(metric: str, value: float) -> str:
+    return f"{value:.2%}" if metric == "conversion" else f"{value:,.2f}"
 
 
 def _verdict(row: dict[str, Any], first: str, enough: bool) -> str:
-    gap, low, high = (
-        shown(row["metric"], row[name], True) for name in ("difference", "difference_low", "difference_high")
-    )
+    unit, name = (100, " points") if row["metric"] == "conversion" else (1, "")
+    gap, low, high = (f"{unit * row[each]:+,.2f}" for each in ("difference", "difference_low", "difference_high"))
     found = "higher" if row["difference_low"] > 0 else "lower" if row["difference_high"] < 0 else "no clear difference"
     what = "Conversion" if row["metric"] == "conversion" else "Revenue per user"
     found = found if enough else "too few users to tell"
-    return f"{what}, {row['arm']} against {first}: {gap} ({low} to {high}); {found}."
+    return f"{what}, {row['arm']} against {first}: {gap}{name} ({low} to {high}); {found}."

@@ -7,12 +7,12 @@ from recsys_spark.core.jit import kernel
 
 @kernel(fastmath={"reassoc", "contract"})
 def _note_likeness(vectors: np.ndarray, item: int, pool: np.ndarray, likeness: np.ndarray) -> None:
-    """Raise each candidate's likeness to its cosine with a listed item."""
+    """Add to each candidate's likeness its squared cosine with a listed item, so that each further twin costs more."""
     for at, candidate in enumerate(pool):
         cosine = np.float32(0)
         for k in range(vectors.shape[1]):
             cosine += vectors[item, k] * vectors[candidate, k]
-        likeness[at] = max(likeness[at], cosine)
+        likeness[at] += cosine * cosine * (cosine > 0)
 
 
 @kernel()

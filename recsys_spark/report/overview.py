@@ -34,7 +34,7 @@ def hits(run: Manifest, trained: Manifest, called: Words) -> tuple[str, dict[str
         f"On held-out events, {rates[run['champion']]:.0f} in 100 {called.users} who came back took something from "
         "their top ten"
     )
-    tiles = {f"{called.users.capitalize()} in 100 with a hit": f"{rates[run['champion']]:.0f}"}
+    tiles = {"Hits in 100": f"{rates[run['champion']]:.0f}"}
     if simple := [name for name in rates if name in SIMPLE and name != run["champion"]]:
         best = max(simple, key=rates.__getitem__)
         text += f", against {rates[best]:.0f} with the best simple baseline ({best}: {SIMPLE[best]})"

@@ -89,7 +89,9 @@ class ListBuilder:
         chain = self.chain(model)
         if GROUP_TRENDING in self.others and batch.users.attributes:
             chain.insert(model == LIST_FILE, GROUP_TRENDING)
-        for each in (batch.barring(batch.tired), batch) if batch.tired and len(batch.tired[1]) else (batch,):
+        # Fatigue would replace a file's lists, and its arm would no longer show how they do.
+        tired = batch.tired if model != LIST_FILE else None
+        for each in (batch.barring(tired), batch) if tired and len(tired[1]) else (batch,):
             self._fill_with_slots(out, chain, each, explain)
         if explain:
             out.rebuys[out.items >= 0] = events.had(batch.users).find(*pairs_of(out.items)) >= 0

@@ -1,11 +1,14 @@
 """Fallback, and the rules that act on a whole list."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.scale import Scale
 from recsys_spark.scoring.blend import Blend, Interleave
+from recsys_spark.scoring.given_lists import GivenLists
 from recsys_spark.scoring.lists import ListBuilder, ListRules
 from recsys_spark.scoring.popular import BayesianAverage, ItemScores
 from recsys_spark.scoring.scorer import Batch
@@ -65,6 +68,24 @@ def test_diversity_trades_score_for_new_genres():
         for share in (0.01, 0.9)
     }
     assert found == {0.01: [0, 1, 2], 0.9: [0, 5, 10]}
+
+
+def test_fatigue_yields_when_nothing_else_is_left_and_spares_a_files_list():
+    builder = ListBuilder({"model": ranking(0, 1, 2), "popularity": ranking(3)}, others={"list_file": GivenLists()})
+    batch = replace(
+        user(), tired=(np.array([0, 1]), np.array([0], np.int32)), given=(np.array([0, 1]), np.array([0], np.int32))
+    )
+    assert [item for item, _ in listed(builder, batch, 4)] == [1, 2, 3, 0]
+    assert builder.lists("list_file", batch, 2).items.tolist() == [[0, 3]]
+
+
+def test_a_boost_divides_an_items_rank():
+    boosts = np.ones(N)
+    boosts[[0, 11]] = 0.3, 6
+    builder = ListBuilder(
+        {"model": ranking(*range(N)), "popularity": ranking()}, ListRules(genres(lambda item: 0), boosts=boosts)
+    )
+    assert [item for item, _ in listed(builder, user(), 5)] == [11, 1, 2, 0, 3]
 
 
 def test_new_items_take_the_last_slots_and_give_back_those_they_cannot_fill():
