@@ -53,7 +53,7 @@ def compare(
         tables = RuleTables(spark, whole, scratch / "later", settings.data.id_list_encoding)
         repeatable = experiments.listing_of(spark, settings, output, whole).repeatable
         since = before.manifest["last_time"]
-        backtest = Backtest(tables, since, before.everyone(spark), repeatable, settings.train.judged_users)
+        backtest = Backtest(tables, since, before.frame(spark), repeatable, settings.train.judged_users)
         if not backtest.picked.counts.any():
             raise InputError(
                 f"no known user took anything from {settings.as_of:%Y-%m-%d %H:%M} on; give an earlier --as-of"

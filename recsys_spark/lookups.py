@@ -94,14 +94,7 @@ class Lookups:
             found = replace(found, exclusions=found.exclusions and pa.Table.from_pandas(found.exclusions.toPandas()))
         if not self.run:
             return found
-        stored, changed = stored_rules.read(self.run, len(found.allowed)), self.changed_rules
-        return replace(
-            found,
-            allowed=found.allowed & stored.allowed,
-            repeatable=(found if "repeats" in changed else stored).repeatable,
-            stock_outs=(found if "unavailable_file" in changed else stored).stock_outs,
-            promoted=(found if "promotions" in changed else stored).promoted,
-        )
+        return stored_rules.on_top_of(stored_rules.read(self.run, len(found.allowed)), found, self.changed_rules)
 
     @cached_property
     def engine(self) -> ScoringEngine:

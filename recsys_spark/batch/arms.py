@@ -56,7 +56,7 @@ class Arms:
         users, given = users.withColumn(SERVED_BY, model), []
         for arm, path in files.items():
             lists = by_user(self.tables.indexed(self.tables.read(path, LISTS)), ITEM_IDX, MAX_TOP_N)
-            if lists.join(users, USER_ID, "semi").isEmpty():
+            if lists.join(self.dataset.everyone(self.tables.spark), USER_ID, "semi").isEmpty():
                 raise InputError(
                     f"the lists of the arm {arm} hold no known user and item; are its IDs as the events' are?"
                 )

@@ -22,6 +22,7 @@ SHOWINGS = "showings"  # a run's table of what the runs before it listed
 class Fatigue:
     def __init__(self, tables: RuleTables, settings: Settings, published: Folder | None) -> None:
         self.tables, self.rules, self.published = tables, settings.rules, published
+        self.time_format = settings.data.time_format
         self.now = (settings.as_of or datetime.now(UTC)).timestamp()
         self.since = (self.now // DAY - self.rules.fatigue_days) * DAY
 
@@ -50,7 +51,7 @@ class Fatigue:
     def _showings(self, users: DataFrame) -> DataFrame:
         if not self.rules.impressions_file:
             return self.tables.indexed(self.listed(users))
-        shown = self.tables.read(self.rules.impressions_file, IMPRESSIONS)
+        shown = self.tables.read(self.rules.impressions_file, IMPRESSIONS, self.time_format)
         if TIMESTAMP not in shown.columns:  # then any purchase in the period clears them
             shown = shown.withColumn(TIMESTAMP, F.lit(self.since))
         shown = self.tables.indexed(shown, "rules.impressions_file")

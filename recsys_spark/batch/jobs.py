@@ -62,7 +62,8 @@ def top_lists(users: DataFrame, engine: ScoringEngine, names: list[str], n: int)
 
     keys = f"{declared(users, USER_ID)}, {ARM} string, {MODEL} string, published boolean"
     lists = "items array<int>, scores array<float>, sources array<smallint>, reasons array<int>, rebuys array<tinyint>"
-    size = min(BATCH_USERS, 50_000 // n)  # a reranker's memory grows with users times list length
+    depth = engine.builder.rules.depth(n) if engine.builder.rules else n
+    size = min(BATCH_USERS, 50_000 // depth)  # a reranker's memory grows with users times candidates
     return mapped(users, engine, work, f"{keys}, {lists}", size)
 
 

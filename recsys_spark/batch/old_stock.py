@@ -32,5 +32,5 @@ def stock_of(dataset: Dataset, published: Folder | None) -> Stock:
         arrived = (at < 0) | before["arrived"].to_numpy()[at]
     undated = items.new & (np.isnan(items.content.added) if items.content.added is not None else False)
     fresh = undated & (now - since <= NEW_DAYS * DAY)
-    fresh &= arrived | ~(fresh & arrived).any()
+    fresh &= arrived | ~arrived.any()
     return Stock(pa.table({ITEM_ID: ids, "since": since, "arrived": arrived}), undated & ~fresh)

@@ -63,8 +63,6 @@ class ScoringRun:
         self.rules = replace(
             rules.resolve(settings.rules, dataset, self.tables, settings.as_of), old_stock=self.stock.old
         )
-        if settings.rules.repeats != models.manifest["repeats"]:
-            log.warning("these models were chosen under another rules.repeats; training again would give better lists")
         self.trending = Trending(spark, dataset, self.scorers.get("trending"), settings.score.group_by)
         self.fatigue = Fatigue(self.tables, settings, published) if settings.rules.fatigue else None
         self.arms = Arms(self.tables, settings.experiment, published, erased) if settings.experiment.name else None
@@ -107,6 +105,8 @@ class ScoringRun:
         return users.withColumns({schema.ARM: F.lit(None).cast("string"), schema.SERVED_BY: F.lit(self.champion)})
 
     def lists(self) -> DataFrame:
+        if self.settings.rules.repeats != self.models.manifest["repeats"]:
+            log.warning("these models were chosen under another rules.repeats; training again would give better lists")
         users = jobs.with_learned(self.users, self.models, self.engine)
         return jobs.top_lists(users, self.engine, self.names, self.settings.top_n)
 

@@ -23,7 +23,7 @@ class ItemContent:
     genres: sparse.csr_matrix  # [items, genres] of ones
     year: np.ndarray  # NaN where unknown
     columns: pa.Table = field(default_factory=lambda: pa.table({}))  # all that describes an item: see features/terms.py
-    added: np.ndarray | None = None  # when each item entered the catalogue: NaN if unknown, and -inf if it is not in it
+    added: np.ndarray | None = None  # when each item entered the catalogue: NaN if unknown, -inf if it is not in it yet
 
     @classmethod
     def from_arrow(cls, catalogue: pa.Table, added: np.ndarray | None = None) -> "ItemContent":

@@ -25,6 +25,9 @@ class Data(SettingsGroup):
     item_columns: tuple[str, ...] | None = setting(
         None, "The catalogue's columns, in either form. The roles are item_id, title, genres and year."
     )
+    rules_only: tuple[str, ...] = setting(
+        (), "Columns of the catalogue that rules may use and models may not, such as stock or units sold."
+    )
     user_columns: tuple[str, ...] | None = setting(
         None, "The columns of `--users`, in either form. The one role is user_id; the others are attributes."
     )

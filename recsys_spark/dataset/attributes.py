@@ -97,7 +97,7 @@ def _write_groups(entries: DataFrame, location: Location) -> dict[str, dict]:
         common.withColumn("place", place).where(F.col("place") <= MAX_GROUPS).drop("place").coalesce(1).write.parquet(
             (location / "groups").uri
         )
-        numeric = F.bool_and(F.expr("try_cast(translate(label, ',', '.') as double)").isNotNull())
+        numeric = F.bool_and(F.col("label").rlike(clean.PLAIN_NUMBER))
         totals = values.groupBy("attribute").agg(numeric, F.count("*"), F.sum("users")).collect()
     finally:
         values.unpersist()

@@ -1,5 +1,7 @@
 """What the catalogue says about each item, from the dataset's `items` table."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -19,7 +21,8 @@ ADDED = (
 def content_of(items: pa.Table, manifest: Manifest) -> ItemContent:
     """`items` is the whole table, in order."""
     known = {schema.TITLE, schema.GENRES, schema.YEAR}
-    copies = {name for name, role in manifest["item_columns"] if role != "for rules"} - known
+    # The roles' columns under their own names, and those that are only for rules.
+    copies = {name for name, role in manifest["item_columns"] if role != "content"} - known
     table = items.drop(
         [name for name in items.column_names if name in (schema.ITEM_IDX, schema.ITEM_ID, schema.IN_CATALOGUE, *copies)]
     )
@@ -28,6 +31,7 @@ def content_of(items: pa.Table, manifest: Manifest) -> ItemContent:
     added = np.full(len(items), np.nan)
     if name := next((name for name in table.column_names if "".join(filter(str.isalpha, name.lower())) in ADDED), None):
         added, table = _seconds(table[name]), table.drop([name])
+        added = np.where(added > (manifest["as_of"] or time.time()), -np.inf, added)  # it has not been launched yet
     if schema.IN_CATALOGUE in items.column_names:
         added = np.where(items[schema.IN_CATALOGUE].is_valid().to_numpy(), added, -np.inf)
     return ItemContent.from_arrow(table, added)

@@ -21,6 +21,7 @@ from recsys_spark.dataset.dataset import Dataset, items_in_order
 from recsys_spark.dataset.grouping import Grouping
 from recsys_spark.dataset.plausibility import checked
 from recsys_spark.ingest import clean, event_log, stage
+from recsys_spark.ingest.columns import CATALOGUE, key
 from recsys_spark.ingest.inputs import Inputs
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.location import Location
@@ -91,6 +92,7 @@ def _write(
         if catalogue:
             cleaned = clean.catalogue(catalogue.read(spark, scratch / "catalogue-copies"))
             listed = stage.strictly(cleaned, catalogue, scratch / "items")
+        item_columns = _with_rules_only(catalogue.described() if catalogue else [], settings.data.rules_only)
         staged = event_log.staged(raw, events, settings, scratch / "events", location / "rejects", plain_ids)
     with timed("index", timings):
         user_ids = staged.pieces.select(USER_ID).distinct()
@@ -130,7 +132,7 @@ def _write(
         "as_of": settings.as_of and settings.as_of.timestamp(),
         "catalogue_ends_mid_line": ends_mid_line,
         "columns": staged.columns,
-        "item_columns": catalogue.described() if catalogue else [],
+        "item_columns": item_columns,
         "user_columns": inputs.users.described() if inputs.users else [],
         "attributes": described.described if described else [],
         "decimal_ids": staged.decimal_ids,
@@ -153,6 +155,15 @@ def _write(
         "distributions": distributions,
         "timings": timings,
     }
+
+
+def _with_rules_only(columns: list[tuple[str, str]], names: tuple[str, ...]) -> list[tuple[str, str]]:
+    others = [name for name, role in columns if role == CATALOGUE.others]
+    if unknown := [name for name in names if key(name) not in map(key, others)]:
+        raise InputError(
+            f'data.rules_only: "{unknown[0]}" is no further column of the catalogue: {", ".join(others) or "none"}'
+        )
+    return [(name, "for rules" if name in others and key(name) in map(key, names) else role) for name, role in columns]
 
 
 def _indexed(distinct: DataFrame, name: str, index_name: str, n_rows: int, location: Location) -> tuple[DataFrame, int]:

@@ -34,14 +34,14 @@ class RuleTables:
         self.spark, self.dataset, self.scratch, self.encoding = spark, dataset, scratch, encoding
         self.catalogue = dataset.frame(spark, "items")
 
-    def _staged(self, path: str, kind: Kind) -> DataFrame:
+    def _staged(self, path: str, kind: Kind, time_format: str | None = None) -> DataFrame:
         return stage.id_table(
-            self.spark, Source.of(path, kind, encoding=self.encoding), self.scratch / uuid.uuid4().hex
+            self.spark, Source.of(path, kind, encoding=self.encoding), self.scratch / uuid.uuid4().hex, time_format
         )
 
-    def read(self, path: str, kind: Kind) -> DataFrame:
+    def read(self, path: str, kind: Kind, time_format: str | None = None) -> DataFrame:
         """A table of IDs; see `clean.side_table`."""
-        return self.with_own_ids(self._staged(path, kind))
+        return self.with_own_ids(self._staged(path, kind, time_format))
 
     def with_own_ids(self, table: DataFrame) -> DataFrame:
         """The table with its user and item IDs converted to the dataset's types and spelling."""
@@ -65,6 +65,12 @@ class RuleTables:
         """`user_id, excluded`"""
         pairs = self.indexed(self.read(path, PAIRS), "rules.exclude_file")
         return pairs.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
+
+    def excluding(self, pairs: DataFrame, exclusions: DataFrame | None) -> DataFrame:
+        """These exclusions, and more pairs of IDs."""
+        found = self.indexed(self.with_own_ids(pairs)).select(USER_ID, ITEM_IDX)
+        found = found.union(exclusions.select(USER_ID, F.explode(EXCLUDED))) if exclusions else found
+        return found.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
 
     def stock_outs(self, path: str) -> pa.Table:
         """An attribute's column, and `item_idx`."""

@@ -21,9 +21,12 @@ from recsys_spark.core.interactions import positions_in
 from recsys_spark.core.items import ItemContent
 from recsys_spark.core.stored import Stored
 from recsys_spark.features.items import unit_rows
+from recsys_spark.kernels.sparse_products import pruned_product
 
 MAX_WORDS = 100  # of a text
 MAX_TERMS = 500_000
+TERMS_PER_ITEM = 40  # its strongest
+BLOCK = 20_000  # items whose text is split at a time
 EMBEDDING_WIDTH = 64  # a longer embedding is reduced to its principal components
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _NUMBERS = rf"^[\[({{]?\s*({_NUMBER}[\s,;|]+){{7,}}{_NUMBER}\s*[\])}}]?$"
@@ -84,19 +87,18 @@ def _of_column(column: pa.Array, name: str) -> Iterator[Terms]:
         yield items, _hashes(words, "word"), _diluted(items)
 
 
-def _embedding(column: pa.Array, name: str) -> np.ndarray | None:
+def _embedding(column: pa.ChunkedArray, name: str) -> np.ndarray | None:
     """[items, width] with zeros for an item that has none; None if the column is no embedding."""
     if pa.types.is_string(column.type) and pc.any(pc.match_substring_regex(column.drop_null()[:20], _NUMBERS)).as_py():
-        items, values = _entries(pc.split_pattern_regex(pc.utf8_trim(column, "[](){} \n"), r"[\s,;|]+"))
-    elif pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
-        items, values = pc.list_parent_indices(column).to_numpy(), column.flatten()
-    else:
+        text = pc.utf8_trim(column, "[](){} \n")
+        column = pc.split_pattern_regex(pc.if_else(pc.equal(text, ""), None, text), r"[\s,;|]+")
+    elif not (pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type)):
         return None
-    lengths, numbers = np.bincount(items, minlength=len(column)), np.array([np.nan])
+    lengths, numbers = pc.list_value_length(column).fill_null(0).to_numpy(), np.array([np.nan])
     with suppress(pa.ArrowInvalid):
-        numbers = values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        numbers = pc.list_flatten(column).cast(pa.float32(), safe=False).to_numpy()
     sound = len(set(lengths[lengths > 0])) == 1 and np.isfinite(numbers).all()
-    if len(items) and not sound and re.search("emb|vec", name.lower()):
+    if lengths.any() and not sound and re.search("emb|vec", name.lower()):
         raise InputError(
             f"the catalogue's embedding {name} must be blank, or hold the same count of finite numbers for every item. "
             f"To leave it out, pass --set data.item_columns=_:{name}"
@@ -115,25 +117,25 @@ def _is_plain(kind: pa.DataType) -> bool:
 @lru_cache(maxsize=1)
 def _raw(content: ItemContent) -> tuple[np.ndarray, sparse.csr_matrix, np.ndarray]:
     """The ascending hashes of all terms, their [items, terms] weights, and the embeddings side by side."""
-    n_items, table = len(content.year), content.columns
-    genres = content.genres.tocoo()
-    parts: list[Terms] = [
-        (genres.row, _hashes(pa.array(content.genre_names, pa.string()), "genre")[genres.col], _diluted(genres.row))
-    ]
-    embeddings = [np.empty((n_items, 0), np.float32)]
-    for name in sorted(set(table.column_names) - {schema.GENRES}):
-        column = table[name].combine_chunks()
-        if name == schema.TITLE:
-            parts += _of_title(column)
-        elif (embedding := _embedding(column, name)) is not None:
-            embeddings.append(embedding)
-        else:
-            parts += _of_column(column, name)
-    items, hashes, weights = (
-        np.concatenate([np.broadcast_to(part[at], len(part[0])) for part in parts]) for at in range(3)
+    n_items, genres = len(content.year), content.genres.tocoo()
+    names, embeddings = (
+        _hashes(pa.array(content.genre_names, pa.string()), "genre"),
+        [np.empty((n_items, 0), np.float32)],
     )
+    parts = [(genres.row, names[genres.col], _diluted(genres.row).astype(np.float32))]
+    for name in sorted(set(content.columns.column_names) - {schema.GENRES}):
+        column = content.columns[name]
+        if name != schema.TITLE and (embedding := _embedding(column, name)) is not None:
+            embeddings.append(embedding)
+            continue
+        for start in range(0, n_items, BLOCK):
+            block = column[start : start + BLOCK].combine_chunks()
+            for items, hashes, weights in _of_title(block) if name == schema.TITLE else _of_column(block, name):
+                parts.append(((items + start).astype(np.int32), hashes, np.full(len(items), weights, np.float32)))
+    items, hashes, weights = map(np.concatenate, zip(*parts, strict=True))
+    del parts
     columns, distinct = pd.factorize(hashes, sort=True)
-    found = sparse.csr_matrix((weights.astype(np.float32), (items, columns)), (n_items, len(distinct)))
+    found = sparse.csr_matrix((weights, (items, columns)), (n_items, len(distinct)))
     found.data = found.data.clip(max=1.5)
     return distinct, found, np.hstack(embeddings)
 
@@ -179,9 +181,8 @@ def _vectors(vocabulary: Vocabulary, content: ItemContent) -> sparse.csr_matrix:
         raise InputError("the catalogue's embeddings are not those that the models were trained with: train again")
     at = positions_in(vocabulary.terms, terms)
     own = np.flatnonzero(at >= 0)
-    found = _unit(
-        weights @ sparse.csr_matrix((vocabulary.idf[at[own]], (own, at[own])), (len(terms), len(vocabulary.terms)))
-    )
+    idf = sparse.csr_matrix((vocabulary.idf[at[own]], (own, at[own])), (len(terms), len(vocabulary.terms)))
+    found = _unit(pruned_product(weights, idf, TERMS_PER_ITEM))
     if vocabulary.projection.size:
         reduced = unit_rows((embeddings - vocabulary.centre) @ vocabulary.projection) * embeddings.any(axis=1)[:, None]
         found = _unit(sparse.hstack([found, sparse.csr_matrix(reduced)], "csr"))

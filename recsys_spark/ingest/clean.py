@@ -33,6 +33,8 @@ from recsys_spark.ingest.event_kinds import BETWEEN_WORDS
 from recsys_spark.ingest.ignored import NO, OUT_OF, YES
 
 MAX_ID = 1000  # bytes
+PLAIN_NUMBER = r"^[+-]?\d*[.,]?\d+([eE][+-]\d+)?$"
+BLANKS = "nan", "null", "n/a", "#n/a", "\\n"  # in an attribute, in lower case
 NO_TIME = "timestamp is missing"
 GENRE_SEPARATORS = "|", ">", ";", ","  # the first that a column holds anywhere is its separator
 
@@ -223,7 +225,10 @@ def catalogue(raw: DataFrame) -> DataFrame:
 def attribute_values(raw: DataFrame, name: str) -> tuple[Column, Column]:
     """An attribute as text, and as a number: its own or, for words, a hash that ignores case. Both null if blank."""
     text = F.substring(_text(raw, name), 1, 200)
+    text = F.when(~F.lower(text).isin(*BLANKS), text)
     number = _number(raw, name)
+    if isinstance(raw.schema[name].dataType, T.StringType):  # Java would read the codes 1D and 1E2 as numbers
+        number = F.when(text.rlike(PLAIN_NUMBER), number)
     hashed = F.shiftright(F.xxhash64(F.lower(text)), 12).cast("double")  # 52 bits, which a double holds exactly
     return text, F.when(text.isNotNull(), F.coalesce(F.when(F.abs(number) < 2.0**53, number), hashed))
 
@@ -235,7 +240,8 @@ def side_table(raw: DataFrame, kind: Kind, time_pattern: str | None = None) -> D
     if RANK in raw.columns:
         typed[RANK] = _number(raw, RANK)
     if TIMESTAMP in raw.columns:
-        typed[TIMESTAMP] = times.seconds(raw, _number(raw, TIMESTAMP), time_pattern)
+        readings = (times.seconds(raw, _number(raw, TIMESTAMP), each) for each in (time_pattern, None))
+        typed[TIMESTAMP] = F.coalesce(*readings)
     for name, value in typed.items():
         wrong = _problem_text(name, "is not a number" if name == RANK else "is not a time")
         problems.append(F.when(value.isNull(), F.coalesce(wrong, F.lit(f"{name} is missing"))))

@@ -73,7 +73,7 @@ class Kind:
 EVENT_LOG = Kind(
     "events", (USER_ID, ITEM_ID, RATING, TIMESTAMP, COUNT, EVENT, ORDER_ID, PRICE, TITLE, GENRES), 2, "data."
 )
-CATALOGUE = Kind("catalogue", (ITEM_ID, TITLE, GENRES, YEAR), 1, "data.item_", "for rules")
+CATALOGUE = Kind("catalogue", (ITEM_ID, TITLE, GENRES, YEAR), 1, "data.item_", "content")
 USERS = Kind("users", (USER_ID,), 1, "data.user_", "attribute")
 STOCK_OUTS = Kind("stock-outs", (ITEM_ID,), 1, None, "attribute")
 LISTS = Kind("lists", (USER_ID, ITEM_ID, RANK), 3)

@@ -37,6 +37,14 @@ def add_row_product(left: Csr, row: int, right: Csr, sums: np.ndarray, touched: 
     return int(count)
 
 
+@kernel(_nrt=False, forceinline=True)
+def _replace_row_product(left: Csr, row: int, right: Csr, sums: np.ndarray, touched: np.ndarray, count: int) -> int:
+    """`add_row_product`, after clearing the `count` columns that the row before touched."""
+    for at in range(count):
+        sums[touched[at]] = 0
+    return add_row_product(left, row, right, sums, touched)
+
+
 @kernel()
 def product_at(left: Csr, right: Csr, n_columns: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Some entries of `left @ right`. It is quickest when the entries of a row are together."""
@@ -44,9 +52,7 @@ def product_at(left: Csr, right: Csr, n_columns: int, rows: np.ndarray, columns:
     out, count = np.empty(len(rows), np.float32), 0
     for at, row in enumerate(rows):
         if at == 0 or row != rows[at - 1]:
-            for column in touched[:count]:
-                sums[column] = 0
-            count = add_row_product(left, row, right, sums, touched)
+            count = _replace_row_product(left, row, right, sums, touched, count)
         out[at] = sums[columns[at]]
     return out
 
@@ -196,9 +202,7 @@ def profile_dots(
     out, count = np.zeros(len(rows), np.float32), 0
     for at, row in enumerate(rows):
         if at == 0 or row != rows[at - 1]:
-            for column in touched[:count]:
-                sums[column] = 0
-            count = add_row_product(history, row, inputs, sums, touched)
+            count = _replace_row_product(history, row, inputs, sums, touched, count)
         for entry in range(outputs[0][items[at]], outputs[0][items[at] + 1]):
             out[at] += sums[outputs[1][entry]] * outputs[2][entry]
     return out

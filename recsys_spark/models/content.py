@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from recsys_spark.core.settings_group import setting
-from recsys_spark.features.terms import Vocabulary
+from recsys_spark.features.terms import TERMS_PER_ITEM, Vocabulary
 from recsys_spark.kernels.sparse_products import csr, pruned_product
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
@@ -30,7 +30,7 @@ class Content(Model):
     disliked: float = setting(0.1, "Weight of a rating that is not liked, from 0 to 1.", ge=0, le=1)
 
     def floats_per_item(self, n_items: int) -> int:
-        return 100
+        return 4 * TERMS_PER_ITEM
 
     def fit(self, data: Training) -> Scorer:
         vocabulary = Vocabulary.of(data.items.content)

@@ -86,10 +86,12 @@ def of_lists(table: DataFrame, scoring: ScoringRun) -> tuple[list[Check], dict[s
             USER_ID, "sources", *(F.col("list")[name].alias(f"listed_{name}") for name in ("rank", "item", "finite"))
         )
     )
-    users = users.withColumn("resting", F.col(TIRED).isNotNull() if TIRED in users.columns else F.lit(False))
+    users = users.withColumn(
+        "resting", F.col(TIRED).isNotNull() & (F.col(SERVED_BY) == "repeat") if TIRED in users.columns else F.lit(False)
+    )
     users = users.drop(TIMES, SLICES, TIRED, GIVEN, *[VALUES] * (KINDS not in users.columns))  # not needed
     rows = users.join(lists.hint("shuffle_hash"), USER_ID, "full")
-    # A rule, and not a failing model, may be why a list has nothing of its model's.
+    # It is no failure of a model if promotions fill its list, or if all that `repeat` has for a user is tired.
     own = F.array_contains("sources", F.col(SERVED_BY)) | F.array_contains("sources", PROMOTION) | F.col("resting")
     rows = rows.withColumns({"wanted": F.col(SERVED_BY).isNotNull(), "own": F.coalesce(own, F.lit(False))})
 

@@ -1,11 +1,17 @@
 """The rules as a run resolved them. With these, look-ups and rollbacks need no Spark to resolve them again."""
 
+from collections.abc import Container
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
+from recsys_spark.core.ids import positions
 from recsys_spark.core.schema import EXCLUDED, GIVEN, ITEM_ID, ITEM_IDX, TIRED
 from recsys_spark.core.settings import Rules
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.scoring.rules import Resolved
+from recsys_spark.scoring.scorer import renumbered
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import Folder
 
@@ -24,6 +30,28 @@ def write(folder: Location, rules: Rules, resolved: Resolved) -> None:
     (folder / "blocked_items").write_table(pa.table({ITEM_ID: pa.array(resolved.blocked, pa.string())}))
     if resolved.stock_outs:
         (folder / "unavailable_items").write_table(resolved.stock_outs)
+
+
+def on_top_of(stored: Resolved, given: Resolved, named: Container[str]) -> Resolved:
+    """Rules that bar items add up. Each of the others is the stored one, unless it is among those `named`."""
+    return replace(
+        given,
+        allowed=given.allowed & stored.allowed,
+        repeatable=(given if "repeats" in named else stored).repeatable,
+        stock_outs=(given if "unavailable_file" in named else stored).stock_outs,
+        promoted=(given if "promotions" in named else stored).promoted,
+    )
+
+
+def for_dataset(stored: Resolved, earlier: Dataset, dataset: Dataset) -> Resolved:
+    """The rules on items, by the indices of a later dataset. An item that is new since is barred only by its ID."""
+    ids = dataset.catalogue[ITEM_ID]
+    was, stock_outs = positions(ids, earlier.catalogue[ITEM_ID]), stored.stock_outs
+    allowed = (stored.allowed[was] | (was < 0)) & ~np.isin(np.arange(len(ids)), positions(list(stored.blocked), ids))
+    if stock_outs:
+        items = renumbered(stock_outs[ITEM_IDX].to_numpy(), was)
+        stock_outs = stock_outs.set_column(1, ITEM_IDX, pa.array(items)).filter(items >= 0)
+    return Resolved(allowed, stored.repeatable[was] & (was >= 0), stored.blocked, None, stock_outs)
 
 
 def read(run: Folder, n_items: int) -> Resolved:

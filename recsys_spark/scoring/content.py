@@ -135,7 +135,8 @@ class SpreadOut(Scorer, kind="spread_out"):
         # Draws that are fixed for each user part the items that are much alike, and pick some where none suits them.
         who = hash_array(users.sums(hash_array(users.items) % 1000).astype(np.int64)).astype(np.int64) >> 32
         others = allowed[(who[:, None] + np.arange(min(n, len(allowed)))) % len(allowed)]
-        others[(others[:, :, None] == best[:, None, :]).any(axis=2) | (users.counts == 0)[:, None]] = -1
+        row = np.arange(len(batch))[:, None]
+        others[np.isin(pair_keys(row, others), pair_keys(row, best)) | (users.counts == 0)[:, None]] = -1
         items, scores = np.c_[best, others], np.c_[scores, np.full(others.shape, 1e-12)]
         rows, listed = pairs_of(items)
         expected = users.sums(np.abs(self.content.weighting.of(users)))[rows] * np.abs(self.usual[listed])

@@ -91,28 +91,39 @@ class ListBuilder:
             chain.insert(model == LIST_FILE, GROUP_TRENDING)
         # Fatigue would replace a file's lists, and its arm would no longer show how they do.
         tired = batch.tired if model != LIST_FILE else None
-        for each in (batch.barring(tired), batch) if tired and len(tired[1]) else (batch,):
-            self._fill_with_slots(out, chain, each, explain)
+        rested = [batch.barring(tired)] if tired and len(tired[1]) else []
+        self._fill_with_slots(out, chain, [*rested, batch], explain)
         if explain:
             out.rebuys[out.items >= 0] = events.had(batch.users).find(*pairs_of(out.items)) >= 0
             out.because[(out.because == out.items) | (out.rebuys > 0)] = -1
         return out
 
-    def _fill_with_slots(self, out: Lists, chain: list[str], batch: Batch, explain: bool) -> None:
-        """The model's own choice comes first, then promoted items that it left out, and new items last."""
+    def _fill_with_slots(self, out: Lists, chain: list[str], batches: list[Batch], explain: bool) -> None:
+        """The model's own choice comes first, then promoted items that it left out, and new items last.
+
+        Each step takes what it can from the first of `batches`, and the rest from the next.
+        """
         rules, n = self.rules, out.items.shape[1]
+
+        def fill(upto: int | np.ndarray, among: np.ndarray | None = None, source: str = "") -> None:
+            for batch in batches:
+                self._fill_by_chain(out, chain, batch if among is None else batch.only(among), upto, explain, source)
+
         if rules and (rules.slots or rules.new_item_slots):
             before_new = n - rules.new_item_slots
-            self._fill_by_chain(out, chain, batch, before_new - sum(slots for _, slots in rules.slots), explain)
+            if not rules.max_per_genre:  # under a cap, the promoted items must get their genres' room first
+                fill(before_new - sum(slots for _, slots in rules.slots))
             for items, slots in rules.slots:
                 missing = (slots - (items[out.items] & (out.items >= 0)).sum(axis=1)).clip(0)
-                upto = (out.lengths + missing).clip(max=n)
-                self._fill_by_chain(out, chain, batch.only(items), upto, explain, PROMOTION)
-            self._fill_by_chain(out, chain, batch, before_new, explain)
+                fill((out.lengths + missing).clip(max=n), items, PROMOTION)
+            fill(before_new)
+            order = np.argsort((out.sources == self.sources.index(PROMOTION)) + 2 * (out.items < 0), kind="stable")
+            for column in vars(out).values():
+                column[:] = np.take_along_axis(column, order, axis=1)
             if rules.by_content and rules.new_items is not None:
-                everyone, upto = np.arange(len(batch)), np.full(len(batch), n)
-                self._fill(out, everyone, NEW_ITEM, rules.by_content, batch.only(rules.new_items), upto, explain)
-        self._fill_by_chain(out, chain, batch, n, explain)
+                batch, upto = batches[0].only(rules.new_items), np.full(len(out.items), n)
+                self._fill(out, np.arange(len(batch)), NEW_ITEM, rules.by_content, batch, upto, explain)
+        fill(n)
 
     def _fill_by_chain(
         self, out: Lists, chain: list[str], batch: Batch, upto: int | np.ndarray, explain: bool, source: str = ""

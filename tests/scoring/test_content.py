@@ -28,7 +28,9 @@ def stats(counts, now=NOW, **columns):
         "genres": pa.nulls(size, pa.string()),
         "year": pa.nulls(size, pa.int32()),
     }
-    content = content_of(pa.table(blanks | columns), {"item_columns": [], "inputs": [1, 2]})
+    content = content_of(
+        pa.table(blanks | columns), {"item_columns": [("stock", "for rules")], "inputs": [1, 2], "as_of": NOW}
+    )
     never = np.full(size, np.nan)
     return ItemStats(content, counts, counts, counts, np.zeros((size, 8)), never, never, now, np.zeros((size, 3)))
 
@@ -49,7 +51,7 @@ EMBEDDINGS = np.random.default_rng(0).normal(size=(3, 80))[[0, 1, 2, 2, 1, 0]] +
             "genres": ["Home"] * 6,
         },
         {"title": ["緑茶", "白米", "毛布", "毛布カバー", "白米五合", "緑茶葉"]},
-        {"brand": ["Acme", "Bolt & Co", "Crux", "crux", "bolt & co", "ACME"]},
+        {"brand": ["Acme", "Bolt & Co", "Crux", "crux", "bolt & co", "ACME"], "stock": [1, 1, 50, 50, 900, 900]},
         {"price": ["0.5", "12", "900", "1000", "11.5", "0.55"]},
         {"description": [f"a thing that is made of {each}" for each in "oak tin wool wool tin oak".split()]},
         {"tags": [["a"], ["b"], ["c", "x"], ["c"], ["b", "y"], ["a"]]},
@@ -86,13 +88,16 @@ def test_slots_are_spread_though_one_new_item_is_like_the_best_sellers():
 
 
 def test_a_date_in_the_catalogue_tells_old_stock():
-    added = ["2023-11-01", "2021-01-01 10:00", None, "2023-11-01", "1600000000"]
-    assert stats([0, 0, 0, 4, 0], **{"Date added": added}).new.tolist() == [True, False, True, False, False]
+    added = ["2023-11-01", "2021-01-01 10:00", None, "2023-11-01", "1600000000", "2024-02-01"]
+    assert stats([0, 0, 0, 4, 0, 0], **{"Date added": added}).new.tolist() == [True, False, True, False, False, False]
 
 
 def test_without_dates_the_runs_before_tell_old_stock(tmp_path):
     def night(ids, day):
-        items, run = stats([0] * len(ids), NOW + day * DAY), SimpleNamespace(location=locate(str(tmp_path)))
+        items, run = (
+            stats([each == "x" and day > 2 for each in ids], NOW + day * DAY),
+            SimpleNamespace(location=locate(str(tmp_path))),
+        )
         dataset = SimpleNamespace(
             items=lambda: items, catalogue={"item_id": pa.chunked_array([ids])}, manifest={"last_time": items.now}
         )
@@ -107,3 +112,6 @@ def test_without_dates_the_runs_before_tell_old_stock(tmp_path):
         "acd",
         "d",
     ]
+    (tmp_path / FIRST_SEEN / "part-00000.parquet").unlink()
+    (tmp_path / FIRST_SEEN).rmdir()
+    assert [night(list(ids), day) for ids, day in (("b", 0), ("bx", 1), ("bx", 3))] == ["b", "x", ""]  # x has sold

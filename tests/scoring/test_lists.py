@@ -79,6 +79,14 @@ def test_fatigue_yields_when_nothing_else_is_left_and_spares_a_files_list():
     assert builder.lists("list_file", batch, 2).items.tolist() == [[0, 3]]
 
 
+def test_a_promotions_slot_survives_a_genre_cap_and_fatigue():
+    scorers, slots = {"model": ranking(*range(N)), "popularity": ranking()}, ((np.arange(N) == 35, 1),)
+    tired = replace(user(), tired=(np.array([0, 1]), np.array([35], np.int32)))
+    for cap, batch, expected in ((1, user(), [0, 1, 3, 35]), (None, tired, [0, 1, 2, 35])):
+        builder = ListBuilder(scorers, ListRules(genres(lambda item: item % 11), cap, slots=slots))
+        assert [item for item, _ in listed(builder, batch, 4)] == expected
+
+
 def test_a_boost_divides_an_items_rank():
     boosts = np.ones(N)
     boosts[[0, 11]] = 0.3, 6

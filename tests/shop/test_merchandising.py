@@ -29,7 +29,13 @@ def looked_up(recsys, output, user, *options):
 def test_a_stock_out_bars_an_item_for_one_country_everywhere(score, recsys, output, tmp_path):
     gone = [str(item) for item in (*range(0, 30), 81)]
     pd.DataFrame({"country": "norway", "sku": gone}).to_csv(tmp_path / "stock.csv", index=False)
-    found = score(f"rules.unavailable_file={tmp_path / 'stock.csv'}")
+    (tmp_path / "owned.csv").write_text("user_id,item_id\n" + "".join(f"{user},5\n" for user in range(1, 100)))
+    found = score(f"rules.unavailable_file={tmp_path / 'stock.csv'}", f"rules.exclude_file={tmp_path / 'owned.csv'}")
+    (tmp_path / "owned.csv").write_text("user_id,item_id\n101,5\n")
+    more = "--set", f"rules.exclude_file={tmp_path / 'owned.csv'}"
+    recsys("audience", "--item", 5, "--output", output, "--to", tmp_path / "to.parquet", *more)
+    users = pd.read_parquet(tmp_path / "to.parquet")["user_id"].astype(int)
+    assert len(users) > 30 and users.min() > 101 and (users % 2 == 1).all()
     for name in ("recommendations", "buy_again"):
         rows = table(output, name).query("item_id in @gone")
         assert len(rows) and (rows["user_id"].astype(int) % 2 == 1).all()
@@ -89,7 +95,9 @@ def test_impressions_tire_an_item_unless_it_was_taken_since(store, score, output
     shown = [(user, 82, store.end - days * DAY) for user in (0, 1) for days in (2, 3)]  # user 1 bought 82 afterwards
     shown += [(2, 82, store.end - DAY), (2, 82, store.end - 40 * DAY)]
     frame = pd.DataFrame(shown, columns=["customer_id", "product_id", "time"])
-    frame.assign(time=pd.to_datetime(frame["time"], unit="s")).to_csv(tmp_path / "shown.csv", index=False)
+    frame.assign(time=pd.to_datetime(frame["time"], unit="s").dt.strftime("%d/%m/%Y %H:%M")).to_csv(
+        tmp_path / "shown.csv", index=False
+    )
     found = score(*rules, f"rules.impressions_file={tmp_path / 'shown.csv'}")
     assert ["82" in found[user] for user in "012"] == [False, True, True]
     rows = table(output)

@@ -11,6 +11,7 @@ from recsys_spark import api
 from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core import schema
 from recsys_spark.core.interactions import Interactions, offsets
+from recsys_spark.ingest import clean
 from recsys_spark.kernels import baskets
 
 
@@ -133,3 +134,11 @@ def test_a_bad_side_table_is_not_published(store, recsys, output, monkeypatch):
     monkeypatch.setattr(ScoringRun, "bought_together", lambda run: sound(run).where("rank <> 2"))
     err = recsys("score", *store.job[:6], "--models=als", "--output", output, "--force", status=3).err
     assert "bought_together: a list is out of order" in err
+
+
+def test_codes_that_look_like_numbers_are_groups_of_their_own(spark):
+    zones = spark.createDataFrame(
+        [(each,) for each in ("1", "1.0", "1D", "1d ", "1F", "1E2", "100", "1.0E+02", "NaN")], "zone string"
+    )
+    values = [row[0] for row in zones.select(clean.attribute_values(zones, "zone")[1]).collect()]
+    assert pd.factorize(np.array(values, float))[0].tolist() == [0, 0, 1, 1, 2, 3, 4, 4, -1]
