@@ -95,7 +95,7 @@ def _barred_by(target: Folder, latest: Folder, output: Output, settings: Setting
     for lists in (target.location / table for table in _OF_USERS if table in tables):
         excluded = (_excluded_in(lists, each, ids) for each in exclusions if len(each))
         sold_out = (_unavailable_in(lists, each, dataset) for each in (stored.stock_outs, own.stock_outs) if each)
-        if pair := next(filter(None, chain(excluded, sold_out)), None):
+        if pair := next(filter(None, chain(sold_out, excluded)), None):
             return pair
     return None
 
