@@ -59,7 +59,8 @@ def to_the_same_quality(data, peer, their_fit, repeats=None, vectors=lambda fit:
     training, ndcg = held_out_ndcg(data)
 
     def our_fit(sweeps):
-        return MODELS["als"](sweeps=sweeps, regularization=40, confidence=5, disliked=1).factorise(training)
+        with MODELS["als"](sweeps=sweeps, regularization=40, confidence=5, disliked=1).factorised(training) as fit:
+            return fit[0].only.vectors, fit[1]
 
     @cache
     def quality(fit, sweeps):

@@ -6,6 +6,7 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core.settings import Settings
+from recsys_spark.core.tasks import releasing_broadcasts
 from recsys_spark.core.terminal import log, timed
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.prepare import prepare
@@ -50,7 +51,7 @@ def _score_and_publish(
     started: datetime,
 ) -> Folder:
     """Return the finished run. Its manifest's `verdict` is `passed` (and it is published), `refused` or `partial`."""
-    with output.scratch() as scratch, output.attempt("runs") as folder:
+    with output.scratch() as scratch, output.attempt("runs") as folder, releasing_broadcasts():
         scoring = ScoringRun(spark, settings, dataset, models, scratch, erased_users.erased(output), output.current())
         draft = DraftRun(scoring, output, folder, started)
         draft.write_tables()

@@ -1,15 +1,17 @@
-"""The commands that manage an output folder, `runs` and `rollback`, and the `settings` reference."""
+"""The commands that manage an output folder, `runs`, `rollback` and `export`, and the `settings` reference."""
 
 import json
 from argparse import Namespace
 from typing import Any
 
 from recsys_spark import config
-from recsys_spark.core.errors import InputError
+from recsys_spark.core import session
+from recsys_spark.core.errors import InputError, redact
 from recsys_spark.core.terminal import log, print_table
 from recsys_spark.models import registry
 from recsys_spark.publishing import pointer
 from recsys_spark.publishing import rollback as rollbacks
+from recsys_spark.publishing.export import exporting
 from recsys_spark.storage.output import Output
 
 _PREFACE = """# Settings
@@ -50,8 +52,20 @@ def runs(args: Namespace, values: dict[str, Any]) -> None:
 
 def rollback(args: Namespace, values: dict[str, Any]) -> None:
     built = config.load(values)
-    run = rollbacks.rollback(Output(built.output), args.run_id, built)
+    output = Output(built.output)
+    replaced = output.current_if_readable()
+    run = rollbacks.rollback(output, args.run_id, built)
     print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
+    exporting.follow(output, built, replaced)
+
+
+def export(args: Namespace, values: dict[str, Any]) -> None:
+    built = config.load(values | ({"export.to": args.to} if args.to else {}))
+    if not built.export.to:
+        raise InputError("name where to export to: pass --to URL, or set export.to")
+    with session.if_submitted():
+        run = exporting.export(Output(built.output), built.export)
+    print(f"Exported {run.id} to {redact(built.export.to)}")
 
 
 def settings(args: Namespace, values: dict[str, Any]) -> None:

@@ -112,6 +112,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON"},
     "--pairs": {"metavar": "FILE", "required": True, "help": "the pairs to predict: a table of user_id, item_id"},
     "--to": {"metavar": "PATH", "help": "where to write the result"},
+    "export --to": {
+        "metavar": "URL",
+        "help": "a jdbc: URL, table:SCHEMA, a folder, or a .jsonl file (default: the setting export.to)",
+    },
     "--folds": {"metavar": "K", "type": int, "default": 5, "help": "the number of cross-validation folds (default: 5)"},
     "--sampled": {"action": "store_true", "help": "leave one out against 99 sampled items, as papers do"},
     "--grid": {
@@ -181,6 +185,7 @@ COMMANDS = {
     "download": ("datasets", "release --output --mirror", "fetch a MovieLens release"),
     "runs": ("admin", f"{_STORE} --json", "list the runs"),
     "rollback": ("admin", f"{_STORE} --force run_id", "publish an earlier run again"),
+    "export": ("admin", f"{_STORE} --to", "copy the published tables to a database, or to another format"),
     "erase": ("nightly", f"{_JOB} --force --user", "remove users from everything stored, and publish without them"),
     "settings": ("admin", "", "list every setting"),
 }

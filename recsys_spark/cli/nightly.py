@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from recsys_spark import config, pipeline
@@ -19,6 +18,7 @@ from recsys_spark.dataset.describe import as_understood
 from recsys_spark.evaluation import baselines
 from recsys_spark.ingest.inputs import Inputs, find_inputs
 from recsys_spark.publishing.erasure import users_to_erase
+from recsys_spark.publishing.export import exporting
 from recsys_spark.report.tables import comparison
 from recsys_spark.storage import erased_users, status
 from recsys_spark.storage.output import Folder, Output
@@ -62,12 +62,12 @@ def run(args: Namespace, values: dict[str, Any]) -> None:
     with _attempt(args, values) as (job, record):
         finished = pipeline.run(*job)
         _print_comparison(SavedModels(job[2].open("models", finished.manifest["models"])))
-        _conclude(finished, job[1], record)
+        _conclude(finished, job, record)
 
 
 def score(args: Namespace, values: dict[str, Any]) -> None:
     with _attempt(args, values) as (job, record):
-        _conclude(pipeline.score(*job), job[1], record)
+        _conclude(pipeline.score(*job), job, record)
 
 
 def erase(args: Namespace, values: dict[str, Any]) -> None:
@@ -77,10 +77,11 @@ def erase(args: Namespace, values: dict[str, Any]) -> None:
         with _attempt(args, values | {"score.users_file": None}) as (job, record):
             spark, settings, output, inputs = job
             erased_users.record(output, users_to_erase(spark, output, inputs, args.user, settings.force))
+            replaced = output.current_if_readable()
             finished = pipeline.run(*job)
             if finished.manifest["verdict"] == "refused":
                 log.warning("the erasure is recorded, but the stored tables hold these users until a run is published")
-            _conclude(finished, settings, record)
+            _conclude(finished, job, record, replaced)
     print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
 
 
@@ -93,7 +94,9 @@ def _print_comparison(models: SavedModels) -> None:
     print(f"New users get: {models.fallback}")
 
 
-def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> None:
+def _conclude(finished: Folder, job: Job, record: dict[str, Any], replaced: Folder | None = None) -> None:
+    """Say how the run ended, and export it if it was published; see `exporting.follow` for `replaced`."""
+    _, settings, output, _ = job
     manifest, record["run_id"] = finished.manifest, finished.id
     failed = "".join(f"\n  {check['name']}: {check['detail']}" for check in manifest["checks"] if not check["passed"])
     if manifest["verdict"] == "refused":
@@ -114,7 +117,7 @@ def _conclude(finished: Folder, settings: Settings, record: dict[str, Any]) -> N
         print(f"--force overrode:{failed}")
     print(f"  tables  {finished.location}\n  report  {finished.location / 'report.html'}")
     if manifest["verdict"] == "passed":
-        with (finished.location / "recommendations").files()[0].fetched() as path:
-            users = next(pq.ParquetFile(path).iter_batches(1, columns=[schema.USER_ID]), None)
-        user = shlex.quote(str(users[0][0].as_py())) if users else "ID"
+        first = job[0].read.parquet((finished.location / "recommendations").pattern).select(schema.USER_ID).head()
+        user = shlex.quote(str(first[0])) if first else "ID"
         print(plain(f"Next: recsys recommend --user {user} --output {shlex.quote(redact(settings.output))}"))
+        exporting.follow(output, settings, replaced)

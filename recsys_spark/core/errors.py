@@ -1,5 +1,6 @@
 """Failures that a user can act on. Each ends a command with one message and its own exit status."""
 
+import os
 import re
 from urllib.parse import quote, unquote
 
@@ -18,6 +19,12 @@ class NotPublished(RecsysError):
     """The run failed its checks, so the previously published run stays current."""
 
     status = 3
+
+
+class NotExported(RecsysError):
+    """An export failed. The published run is unaffected, and the export can be run again."""
+
+    status = 4
 
 
 def innermost(error: BaseException) -> str:
@@ -47,6 +54,13 @@ def remember_secrets(uri: str) -> None:
     parts = [*_USER_PART.findall(uri), *(query for _, query in _QUERY.findall(uri))]
     pieces = {piece for part in parts for piece in re.split("[:&=]", part) if len(piece) >= 6}
     _secrets.update(form(piece) for piece in pieces for form in (str, quote, unquote))
+
+
+def secret_from_environment(name: str) -> str | None:
+    """The variable's value, which messages will then mask."""
+    if value := os.environ.get(name):
+        _secrets.add(value)
+    return value
 
 
 def redact(text: str) -> str:

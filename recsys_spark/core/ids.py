@@ -69,12 +69,17 @@ def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def is_in(table: pa.Schema, column: str, ids: Ids) -> pc.Expression:
-    """A filter for the rows of a table whose `column` holds one of these IDs."""
-    wanted = converted(ids, table.field(column).type).drop_null()
+def spellings(ids: Ids, kind: pa.DataType) -> pa.Array:
+    """Every value of type `kind` that is one of these IDs."""
+    wanted = converted(ids, kind).drop_null()
     if is_text(wanted.type):
         wanted = pa.concat_arrays([without_decimal(wanted), pc.replace_substring_regex(wanted, PLAIN, r"\1.0")])
-    return pc.field(column).isin(wanted)
+    return wanted
+
+
+def is_in(table: pa.Schema, column: str, ids: Ids) -> pc.Expression:
+    """A filter for the rows of a table whose `column` holds one of these IDs."""
+    return pc.field(column).isin(spellings(ids, table.field(column).type))
 
 
 def as_text_column(table: "DataFrame", name: str) -> "Column":

@@ -85,6 +85,13 @@ class Interactions:
         user_idx = np.full(len(indptr) - 1, -1)
         return cls(user_idx, indptr, items.astype(np.int32), values, times, np.zeros(len(items), np.int8))
 
+    @classmethod
+    def joined(cls, parts: list["Interactions"]) -> "Interactions":
+        """The users of all these pairs, with no attributes, and without the events behind them."""
+        names = "user_idx", "counts", "items", "values", "times", "slices"
+        columns: dict = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return cls(indptr=offsets(columns.pop("counts")), **columns)
+
     @property
     def events(self) -> "Interactions":
         """Of pairs: the events behind them, by user, item and time."""
@@ -136,6 +143,15 @@ class Interactions:
         """Some of the users with all of their events."""
         taken = self._with(users, *take_rows(self.indptr, users))
         return taken if self.source is None else replace(taken, source=self.source.take(users))
+
+    def latest(self, users: np.ndarray, limit: int) -> np.ndarray:
+        """bool [entries]: false for all but the `limit` latest entries of each of these users."""
+        keep = np.ones(len(self.items), bool)
+        for user in users:
+            own = slice(self.indptr[user], self.indptr[user + 1])
+            scattered = self.items[own].astype(np.int64) * 2_654_435_761 % 2**32  # for equal times
+            keep[own][np.lexsort((scattered, self.times[own]))[:-limit]] = False
+        return keep
 
     def pair_starts(self) -> np.ndarray:
         """Whether each event is its user's first with that item."""

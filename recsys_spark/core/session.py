@@ -29,6 +29,7 @@ DEFAULTS = {
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # it doubles the cost of building a plan
     "spark.sql.codegen.cache.maxEntries": "2000",  # a run has more than the default of 100 plans
+    "spark.rdd.compress": "false",  # what is cached is floats, which do not compress
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
 }
 CONNECT_REFUSAL = (
@@ -37,6 +38,7 @@ CONNECT_REFUSAL = (
 )
 LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
+    "spark.broadcast.compress": "false",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.shuffle.partitions": str(2 * CORES),

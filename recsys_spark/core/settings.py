@@ -8,10 +8,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, TypeAdapter, ValidationError, field_validator, model_validator
 
+from recsys_spark.core.schema import TABLES
 from recsys_spark.core.settings_group import SettingsGroup, as_table, setting
 
 MAX_TOP_N = 1000
 MAX_BOOST = 20
+PLAIN_FORMATS = "parquet", "orc", "avro", "csv", "json", "jsonl"  # files, with no log that commits them
 LIST_FILE = "list_file"  # the `source` of a list that was made elsewhere
 
 
@@ -121,10 +123,13 @@ class Split(SettingsGroup):
 class Train(SettingsGroup):
     min_ratings: int = setting(1, "Train on users with at least this many events. Everyone still gets a list.", ge=1)
     max_rows: int = setting(
-        40_000_000, "Most events loaded on the driver. Above it, only the most active users are loaded.", ge=100
+        40_000_000,
+        "Most events on the driver. Above it, models are fitted in Spark, and the driver holds a random sample of "
+        "users: of this many events, or of `judged_users` if that is more.",
+        ge=100,
     )
     max_model_mb: int = setting(
-        2000, "Size limit in MB on the broadcast item-side arrays of all models together.", ge=1
+        2000, "Limit in MB on the arrays that each Python worker holds to score with all the models.", ge=1
     )
     trials: int | None = setting(
         None, "Tuning trials per model. Unset: 8, fewer on large data or with pooled periods.", ge=1
@@ -320,8 +325,67 @@ class Store(SettingsGroup):
     keep_runs: int = setting(5, "Published runs that are always kept.", ge=1)
     grace_hours: float = setting(48, "Nothing is deleted until it has been out of use this long.", ge=0)
     catalog_schema: str | None = setting(
-        None, "Keep views of the published tables in this schema of Spark's catalog.", pattern=r"^\w+(\.\w+)?$"
+        None,
+        "Keep the published tables as external tables in this schema of Spark's catalog.",
+        pattern=r"^\w+(\.\w+)?$",
     )
+
+
+class Export(SettingsGroup):
+    to: str | None = setting(
+        None,
+        "Export after each publish, rollback and erasure: to a `jdbc:` URL, `table:SCHEMA`, a folder, or a `.jsonl` "
+        "file.",
+    )
+    format: str | None = setting(
+        None,
+        "For a folder or `table:SCHEMA`: a format of Spark's, such as `delta`, or `jsonl` for one row a user. Unset: "
+        "`parquet`.",
+    )
+    tables: tuple[str, ...] = setting((), "The tables to export. Unset: all.")
+    prefix: str = setting(
+        "", "Put before each table's name in a database, such as `recs_`, or `recs.` for a schema.",
+        pattern=r"^(\w+\.)*\w*$",
+    )  # fmt: skip
+    jars: tuple[str, ...] = setting((), "The JDBC driver's files, if Spark does not have them.")
+
+    @property
+    def to_database(self) -> bool:
+        return (self.to or "").startswith("jdbc:")
+
+    @property
+    def by_user(self) -> bool:
+        return self.format == "jsonl" or self.to_one_file
+
+    @property
+    def to_one_file(self) -> bool:
+        return (self.to or "").endswith((".jsonl", ".ndjson"))
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        to = self.to or ""
+        if re.search(r"(?i)(password|pwd)\s*=|://[^/@]*:[^/@]*@|^jdbc:oracle:\w+:[^@]*/[^@]+@", to):
+            raise ValueError("export.to holds a password. Take it out, and put it in RECSYS_EXPORT_PASSWORD")
+        if re.match(r"(postgres(ql)?|mysql|mariadb|sqlserver|redshift|snowflake)://", to):
+            raise ValueError("a database is named by its JDBC URL, such as jdbc:postgresql://host:5432/name")
+        if to.startswith("table:") and not re.fullmatch(r"table:\w+(\.\w+)?", to):
+            raise ValueError("after table: comes a schema of Spark's catalog, as in table:recs")
+        if to.startswith("table:") and (self.format or "parquet") in PLAIN_FORMATS:
+            raise ValueError(
+                "table:SCHEMA needs an export.format that replaces a table in one step, such as delta or iceberg. "
+                "For Parquet tables in the catalog, set store.catalog_schema"
+            )
+        if unknown := [name for name in self.tables if name not in TABLES]:
+            raise ValueError(f'export.tables: there is no table "{unknown[0]}"; there are {", ".join(TABLES)}')
+        unused = {
+            "format": self.to_database or (self.to_one_file and self.format != "jsonl"),
+            "tables": self.by_user,
+            "prefix": not self.to_database,
+            "jars": not self.to_database,
+        }
+        if to and (names := [name for name in unused if unused[name] and getattr(self, name)]):
+            raise ValueError(f"export.{names[0]} does not apply to this kind of export")
+        return self
 
 
 class Settings(SettingsGroup):
@@ -345,6 +409,7 @@ class Settings(SettingsGroup):
     score: Score = Field(default_factory=Score)
     checks: Checks = Field(default_factory=Checks)
     store: Store = Field(default_factory=Store)
+    export: Export = Field(default_factory=Export)
     given: dict[str, dict[str, Any]] = Field(default_factory=dict)  # what the user set, by model
 
     @field_validator("as_of", mode="before")

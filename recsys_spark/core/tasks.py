@@ -4,6 +4,8 @@ import pickle
 import sys
 import zipimport
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import pyarrow as pa
@@ -23,8 +25,28 @@ class _ByValue:
         return pickle.loads, (cloudpickle.dumps(self.value),)
 
 
-def broadcast(spark: SparkSession, value: Any) -> Broadcast:
-    return spark.sparkContext.broadcast(_ByValue(value))
+_scope: ContextVar[ExitStack | None] = ContextVar("broadcasts", default=None)
+
+
+@contextmanager
+def releasing_broadcasts() -> Iterator[None]:
+    """Destroy on exit what is broadcast inside. No DataFrame from inside may be used afterwards."""
+    with ExitStack() as scope:
+        scope.callback(_scope.reset, _scope.set(scope))
+        yield
+
+
+def broadcast(spark: SparkSession, value: Any, scope: ExitStack | None = None) -> Broadcast:
+    """It lasts until `scope` ends, or else the nearest `releasing_broadcasts`, or else until Spark finds it unused."""
+    shared, scope = spark.sparkContext.broadcast(_ByValue(value)), scope or _scope.get()
+    if scope:
+        scope.callback(released, shared.destroy)
+    return shared
+
+
+def released(release: Callable[[], object]) -> None:
+    with suppress(Exception):  # the JVM may have gone, and that error is the one to show
+        release()
 
 
 def forget_zip_importers() -> None:
@@ -59,6 +81,16 @@ def mapped(
         forget_zip_importers()
 
     return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
+
+
+def collected(rows: DataFrame) -> pa.Table:
+    """A small DataFrame as an Arrow table. Spark has `toArrow` only from version 4."""
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    with releasing_broadcasts():
+        parts = mapped(rows, None, lambda _, batch: iter([{"batch": [pickle.dumps(batch)]}]), "batch binary", 1 << 20)
+        batches = [pickle.loads(row[0]) for row in parts.collect()]
+    return pa.Table.from_batches(batches) if batches else to_arrow_schema(rows.schema).empty_table()
 
 
 def declared(rows: DataFrame, name: str) -> str:

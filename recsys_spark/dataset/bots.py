@@ -25,24 +25,18 @@ class Cap:
     value: float | None  # the median pair's value; None for ratings, whose values are not weights
 
     @classmethod
-    def of(cls, pairs: Interactions, rated: bool) -> "Cap":
+    def of(cls, pairs: Interactions, rated: bool, sizes: np.ndarray | None = None) -> "Cap":
+        """If `pairs` are a sample, `sizes` has two rows: numbers of events, ascending, and how many users have each."""
         counts, some = pairs.events.counts, pairs.values[:: len(pairs.values) // 100_000 + 1]
         value = None if rated or not (some > 0).any() else float(np.median(some[some > 0]))
-        return cls(event_limit(*np.unique(counts[counts > 0], return_counts=True)), value)
+        return cls(event_limit(*(np.unique(counts[counts > 0], return_counts=True) if sizes is None else sizes)), value)
 
-    def bots(self, pairs: Interactions) -> np.ndarray:
-        """bool [users]"""
-        return pairs.events.counts > self.limit
-
-    def applied(self, pairs: Interactions) -> Interactions:
+    def applied(self, pairs: Interactions, n_events: np.ndarray | None = None) -> Interactions:
         """A bot keeps its latest pairs, a quarter of the limit, each with at most the median weight."""
-        bots = self.bots(pairs)
+        bots = (pairs.events.counts if n_events is None else n_events) > self.limit
         if not bots.any():
             return pairs
-        keep, values = np.ones(len(pairs.items), bool), pairs.values.copy()
-        for user in np.flatnonzero(bots):
-            own = slice(pairs.indptr[user], pairs.indptr[user + 1])
-            keep[own][np.argsort(pairs.times[own], kind="stable")[: -(self.limit // 4)]] = False
-            if self.value:
-                values[own] = values[own].clip(-self.value, self.value)
-        return replace(pairs, values=values).where(keep)
+        values = pairs.values.copy()
+        if self.value:
+            np.clip(values, -self.value, self.value, out=values, where=np.repeat(bots, pairs.counts))
+        return replace(pairs, values=values).where(pairs.latest(np.flatnonzero(bots), self.limit // 4))

@@ -21,8 +21,6 @@ from recsys_spark.storage.output import Folder
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_SAMPLED_BY = schema.ACTIVITY, schema.DRAW, schema.NEWEST_SLICE, schema.EVALUABLE  # the columns that filters use
-
 
 class Dataset:
     def __init__(self, folder: Folder) -> None:
@@ -86,9 +84,7 @@ class Dataset:
 
     @cached_property
     def content(self) -> ItemContent:
-        return content_of(
-            (self.location / "items").read_table().sort_by(schema.ITEM_IDX).combine_chunks(), self.manifest
-        )
+        return content_of(items_in_order(self.location, every_column=True), self.manifest)
 
     @cached_property
     def _totals(self) -> pa.Table:
@@ -105,18 +101,10 @@ class Dataset:
     def _all_items(self) -> ItemStats:
         return self.items(self.slices)
 
-    def users(self, condition: pc.Expression | None = None) -> Interactions:
-        """Load the events of the users who meet `condition` on the driver, in the order of their indices."""
-        table = (
-            (self.location / "users")
-            .read_table([*self.columns, *_SAMPLED_BY], condition)
-            .select(self.columns)
-            .sort_by(schema.USER_IDX)
-        )
-        users = Interactions.from_arrow(table)
-        del table
-        pa.default_memory_pool().release_unused()
-        return users
+    def users(self, user_idx: np.ndarray) -> Interactions:
+        """The events of a few users, in the order of their indices."""
+        table = (self.location / "users").rows_with(schema.USER_IDX, pa.array(user_idx), self.columns)
+        return Interactions.from_arrow(table.sort_by(schema.USER_IDX))
 
     def has_decimal_ids(self, role: str) -> bool:
         """Whether the users' or the items' IDs are text that writes a whole number as 7.0."""
@@ -127,11 +115,10 @@ class Dataset:
 
     def user_ids(self, user_idx: np.ndarray) -> pa.Table:
         """The ID map of some users, in the order of their indices."""
-        wanted = pc.field(schema.USER_IDX).isin(user_idx.astype(np.int32))
-        return (self.location / "user_ids").read_table(filters=wanted).sort_by(schema.USER_IDX)
+        return (self.location / "user_ids").rows_with(schema.USER_IDX, pa.array(user_idx)).sort_by(schema.USER_IDX)
 
 
-def items_in_order(folder: Location, *described_by: str) -> pa.Table:
+def items_in_order(folder: Location, *described_by: str, every_column: bool = False) -> pa.Table:
     """The items of the dataset in `folder`, sorted so that row i is item i."""
-    columns = [schema.ITEM_IDX, schema.ITEM_ID, *described_by]
+    columns = None if every_column else [schema.ITEM_IDX, schema.ITEM_ID, *described_by]
     return (folder / "items").read_table(columns=columns).sort_by(schema.ITEM_IDX).combine_chunks()

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from recsys_spark.core import schema
 from recsys_spark.core.events import GOAL, RETURN, as_pairs
@@ -177,7 +176,7 @@ def facts(dataset: Dataset) -> dict[str, Any]:
 
 def corner(dataset: Dataset) -> tuple[list[str], list[list[Any]]]:
     """A corner of the rating matrix, the first users against the most rated items, as a header and rows."""
-    users = as_pairs(dataset.users(pc.field(schema.USER_IDX) < CORNER), dataset.scale.rated)
+    users = as_pairs(dataset.users(np.arange(CORNER)), dataset.scale.rated)
     items = dataset.items().most_rated(CORNER)
     values = users.values_of(np.repeat(np.arange(len(users)), len(items)), np.tile(items, len(users)))
     names = dataset.user_ids(users.user_idx)[schema.USER_ID].to_pylist()

@@ -15,6 +15,7 @@ from recsys_spark.core.interactions import COLUMNS
 from recsys_spark.core.items import DAY
 from recsys_spark.core.schema import IN_CATALOGUE, ITEM_ID, ITEM_IDX, USER_ID, USER_IDX
 from recsys_spark.core.settings import Settings
+from recsys_spark.core.tasks import releasing_broadcasts
 from recsys_spark.core.terminal import log, timed
 from recsys_spark.dataset import attributes, describe, index, item_table, item_totals, sample, split
 from recsys_spark.dataset.dataset import Dataset, items_in_order
@@ -59,7 +60,7 @@ def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inp
                 return _announced(checked(Dataset(folder), settings))
 
     identity = {"input_key": input_key, "split_key": split_key, "inputs": described, "erased_users": len(erased)}
-    with output.attempt("datasets") as location:
+    with output.attempt("datasets") as location, releasing_broadcasts():
         raw = erased.without(ratings.read(spark, location / "_staged" / "copies"))
         manifest = identity | _write(spark, settings, raw, inputs, split_it, location, _plain_ids(output), erased)
         checked(Dataset(Folder(location, manifest)), settings)
@@ -183,7 +184,7 @@ def _write_users(
     staged: event_log.Staged, users: DataFrame, grouping: Grouping, plan: split.Plan, seed: int, location: Location
 ) -> dict[str, int]:
     cores = users.sparkSession.sparkContext.defaultParallelism
-    partitions = cores * -(-staged.rows // (cores * EVENTS_PER_PARTITION))
+    partitions = max(cores, 2 * -(-staged.rows // (2 * EVENTS_PER_PARTITION)))
     table = grouping.by_user(staged.pieces, users, partitions)
     table = sample.with_draws(table, seed).withColumn(schema.EVALUABLE, sample.evaluable(plan))
     held_out, seen = F.col(schema.NEWEST_SLICE) <= plan.folds, Observation()

@@ -1,4 +1,4 @@
-"""Choosing the users to train on, and shuffling their events."""
+"""The columns by which users are sampled, and their events as shuffled rows."""
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -10,7 +10,6 @@ from recsys_spark.dataset.holdout import VISIT
 from recsys_spark.dataset.split import Plan
 
 _LISTS = {schema.ITEMS: ITEM_IDX, schema.VALUES: RATING, schema.TIMES: TIMESTAMP, schema.SLICES: SLICE}
-USER_COST = 10  # a user's own vectors take about as much memory as this many events
 
 
 def with_draws(users: DataFrame, seed: int) -> DataFrame:
@@ -39,18 +38,6 @@ def flat(users: DataFrame) -> DataFrame:
 
 def active_users(users: DataFrame, min_activity: float) -> DataFrame:
     return users.where(F.col(ACTIVITY) >= min_activity)
-
-
-def activity_within(users: DataFrame, max_rows: int) -> float:
-    """The lowest activity threshold at which the users above it fit in `max_rows` events; 0 if all users fit."""
-    levels = users.groupBy(F.floor(ACTIVITY).alias("rows")).count().orderBy(F.desc("rows")).collect()
-    left = float(max_rows)
-    for rows, count in levels:
-        cost = count * (rows + USER_COST)
-        if cost > left:
-            return rows + 1 - left / cost  # the draw admits this share of the users at the edge
-        left -= cost
-    return 0.0
 
 
 def shuffled(rows: DataFrame, files: int, seed: int) -> DataFrame:

@@ -3,6 +3,7 @@
 Row r solves (diag(prior + extra[r]) + sum_j w_j x_j x_j') u = sum_j b_j x_j over its entries j.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,49 @@ def solve(
     """
     spread = spread_of(x, rows[1]) if spread is None else spread
     floats = (np.ascontiguousarray(each, np.float32) for each in (w, b, x, prior, extra, spread))
-    # A tuple's length is part of its type, so the default widths get a kernel of their own, with unrolled loops.
-    unrolled = (0,) * x.shape[1] if x.shape[1] in (32, 64) else ()
-    over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps, np.float32(reach), unrolled)
+    over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps, np.float32(reach), _unrolled(x))
     return out
+
+
+def solve_by_products(
+    products: Callable[[np.ndarray, float], np.ndarray], weights: np.ndarray, prior: np.ndarray, extra: np.ndarray,
+    out: np.ndarray, steps: int, spread: np.ndarray, reach: float,
+) -> None:  # fmt: skip
+    """The steps of `solve`, for all rows at once, where their entries can be reached only through sums.
+
+    `products(v, keep)` is sum_j (keep * b_j - w_j x_j.v) x_j for each row, and `weights` is sum_j w_j.
+    """
+    diagonal = np.add(prior, extra[:, None], dtype=np.float32)
+    scale = 1 / (diagonal + np.multiply(weights[:, None], spread, dtype=np.float32) + np.float32(1e-12))
+    u = out.copy()
+    residual = products(u, 1.0) - diagonal * u
+    direction = scale * residual
+    size = np.einsum("ij,ij->i", direction, residual)
+    enough = size * np.float32(1e-7) + np.float32(1e-24)
+    for _ in range(steps):
+        image, before = products(direction, 0.0) - diagonal * direction, size
+        step = np.where(size > enough, size / (np.float32(1e-30) - np.einsum("ij,ij->i", direction, image)), 0)
+        u += step[:, None] * direction
+        residual += step[:, None] * image
+        size = np.einsum("ij,ij,ij->i", scale, residual, residual)
+        direction = scale * residual + (size / np.maximum(before, np.float32(1e-30)))[:, None] * direction
+    out[:] = u + np.float32(reach - 1) * (u - out)
+
+
+def column_products(
+    rows: tuple[np.ndarray, np.ndarray], w: np.ndarray, b: np.ndarray, x: np.ndarray, biases: np.ndarray,
+    v: np.ndarray, keep: float,
+) -> np.ndarray:  # fmt: skip
+    """Those `products` for each column of a matrix whose row r has the vector x[r], and takes biases[r] off b."""
+    out = np.zeros(v.shape, np.float32)
+    floats = (np.require(each, np.float32, ["C", "W"]) for each in (w, b, x, biases, v))
+    _scatter(*rows, *floats, np.float32(keep), out, _unrolled(x))
+    return out
+
+
+def _unrolled(x: np.ndarray) -> tuple:
+    """A tuple's length is part of its type, so the default widths get a kernel of their own, with unrolled loops."""
+    return (0,) * x.shape[1] if x.shape[1] in (32, 64) else ()
 
 
 def spread_of(x: np.ndarray, entries: np.ndarray) -> np.ndarray:
@@ -94,6 +134,26 @@ def _gather(
         d0 = keep * b[rest] - w[rest] * d0
         for k in range(width):
             out[k] += d0 * x[j0, k]
+
+
+@kernel(fastmath=FAST, _nrt=False)
+def _scatter(
+    indptr: np.ndarray, columns: np.ndarray, w: np.ndarray, b: np.ndarray, x: np.ndarray, biases: np.ndarray,
+    v: np.ndarray, keep: float, out: np.ndarray, unrolled: tuple,
+) -> None:  # fmt: skip
+    width = len(unrolled) or x.shape[1]
+    for row in range(len(x)):
+        for at in range(indptr[row], indptr[row + 1]):
+            ahead = np.int64(columns[min(at + 8, len(columns) - 1)]) * width
+            for k in range(0, width, 16):
+                _prefetch(v, ahead + k)
+                _prefetch(out, ahead + k)
+            j, dot = np.uint32(columns[at]), np.float32(0)
+            for k in range(width):
+                dot += x[row, k] * v[j, k]
+            factor = keep * (b[at] - biases[row]) - w[at] * dot
+            for k in range(width):
+                out[j, k] += factor * x[row, k]
 
 
 @kernel(fastmath=FAST)

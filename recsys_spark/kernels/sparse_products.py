@@ -8,6 +8,7 @@ from recsys_spark.core.jit import kernel
 from recsys_spark.core.threads import thread_map
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # int64 offsets, int32 columns and float32 values
+_STRIP = 48  # columns of a dense matrix at a time, so that the rows of popular items stay in the cache
 
 
 def csr(matrix: sparse.spmatrix) -> Csr:
@@ -96,6 +97,41 @@ def pruned_product(
     parts = thread_map(lambda first: _strongest_of_rows(first, min(first + step, n_rows), *args), starts)
     counts, columns, values = (np.concatenate(each) for each in zip(*parts, strict=True))
     return sparse.csr_matrix((values, columns, offsets(counts)), (n_rows, n_columns))
+
+
+def pruned(matrix: sparse.spmatrix, kept: int, importance: np.ndarray | None = None) -> sparse.csr_matrix:
+    """The same, of one matrix."""
+    return pruned_product(sparse.identity(matrix.shape[0]), matrix, kept, importance)
+
+
+def gram_product(matrix: Csr, dense: np.ndarray) -> np.ndarray:
+    """`matrix.T @ matrix @ dense`, with nothing held for each row of `matrix`."""
+    out = np.empty(dense.shape, np.float32)
+
+    def some(start: int) -> None:
+        own = dense[:, start : start + _STRIP]
+        strip, sums = np.zeros((2, len(dense), _STRIP), np.float32)
+        strip[:, : own.shape[1]] = own
+        _add_gram_product(matrix, strip, sums)
+        out[:, start : start + _STRIP] = sums[:, : own.shape[1]]
+
+    thread_map(some, range(0, dense.shape[1], _STRIP))
+    return out
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _add_gram_product(matrix: Csr, strip: np.ndarray, out: np.ndarray) -> None:
+    (indptr, columns, values), projected = matrix, np.empty(_STRIP, np.float32)
+    for row in range(len(indptr) - 1):
+        projected[:] = 0
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            column, value = np.uint32(columns[at]), values[at]
+            for k in range(_STRIP):
+                projected[k] += value * strip[column, k]
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            column, value = np.uint32(columns[at]), values[at]
+            for k in range(_STRIP):
+                out[column, k] += value * projected[k]
 
 
 @kernel()

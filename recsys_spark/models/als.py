@@ -5,54 +5,66 @@ unobserved pairs is diagonal: it costs nothing to apply, and preconditions two s
 Successive over-relaxation, and balancing the two sides' norms, each about halve the number of sweeps needed.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 
+from recsys_spark.core.blocks import Blocks
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
-from recsys_spark.core.threads import one_thread, thread_map
+from recsys_spark.core.threads import one_thread
 from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
+from recsys_spark.models.factors import STEPS, ItemStep, UserFactors, gram, spread, transform
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import ImplicitFactors, implicit_terms
 from recsys_spark.scoring.weighting import Weighting
 
-BLOCK = 4096  # rows
 OVER_RELAXATION = 1.5
 
 
-def _gram(side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues and eigenvectors of `side.T @ side`."""
-    grams = thread_map(lambda block: block.T @ block, np.split(side, range(BLOCK, len(side), BLOCK)))
+def _eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with one_thread():
-        values, basis = np.linalg.eigh(np.sum(grams, axis=0, dtype=np.float64))
+        values, basis = np.linalg.eigh(matrix)
     return np.maximum(values, 0), basis
 
 
-def _transform(side: np.ndarray, matrix: np.ndarray) -> None:
-    matrix = matrix.astype(np.float32)
-    thread_map(lambda block: np.copyto(block, block @ matrix), np.split(side, range(BLOCK, len(side), BLOCK)))
-
-
-def eigenbasis(fixed: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Rotate all the matrices in place so that `fixed.T @ fixed` is diagonal, and return that diagonal."""
-    values, basis = _gram(fixed)
-    for side in (fixed, *others):
-        _transform(side, basis)
+def eigenbasis(side: np.ndarray) -> np.ndarray:
+    """Rotate the vectors in place so that `side.T @ side` is diagonal, and return that diagonal."""
+    values, basis = _eigen(gram(side))
+    transform(side, basis)
     return values.astype(np.float32)
 
 
-def balance(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Replace both sides, in place, by the vectors of least total norm that have the same dot products.
+def balance(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Change to the vectors of least total norm that have the same dot products. `users` is their diagonal Gram matrix.
 
-    Their Gram matrices are then equal and diagonal, and that diagonal is returned.
+    The items change in place. Returns the matrix that changes the users, and the diagonal Gram matrix of both sides.
     """
-    (a, a_basis), (b, b_basis) = _gram(users), _gram(items)
-    a, b = (np.sqrt(values + 1e-6 * values.max() + 1e-20) for values in (a, b))  # stay above float32 rounding error
+    b, basis = _eigen(gram(items))
+    a, b = (np.sqrt(values + 1e-6 * values.max() + 1e-20) for values in (users, b))  # stay above float32 rounding error
     with one_thread():
-        left, shared, right = np.linalg.svd((a_basis * a).T @ (b_basis * b))
-        _transform(users, a_basis / a @ left * np.sqrt(shared))
-        _transform(items, b_basis / b @ right.T * np.sqrt(shared))
-    return shared.astype(np.float32)
+        left, shared, right = np.linalg.svd(a[:, None] * basis * b)
+        for_users, for_items = left / a[:, None] * np.sqrt(shared), basis / b @ right.T * np.sqrt(shared)
+    transform(items, for_items)
+    return for_users, shared.astype(np.float32)
+
+
+def _solve_users(items: np.ndarray, prior: np.ndarray, spread: np.ndarray, reach: float, block: UserFactors) -> None:
+    rows, extra = (block.indptr, block.items), np.zeros(len(block.vectors))
+    least_squares.solve(rows, block.w, block.b, items, prior, extra, block.vectors, STEPS, spread, reach)
+
+
+def _grams(block: UserFactors) -> tuple[np.ndarray, np.ndarray]:
+    """Over the users, and over the entries."""
+    return gram(block.vectors), gram(block.vectors * np.sqrt(block.counts, dtype=np.float32)[:, None])
+
+
+def _transform_users(matrix: np.ndarray, block: UserFactors) -> None:
+    transform(block.vectors, matrix)
 
 
 class Als(Model):
@@ -72,30 +84,35 @@ class Als(Model):
     confidence: float = setting(5.0, "Extra weight of an observed pair (alpha). Searched.", ge=0)
     disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1. Searched.", ge=0, le=1)
 
-    def factorise(self, data: Training) -> tuple[np.ndarray, np.ndarray]:
-        """Users' and items' vectors."""
-        rows = data.rows
-        strength = Weighting(data.scale, self.disliked).of(rows)
-        indptr, row_indices, by_item = rows.by_item(strength, data.n_items)
-        users = np.zeros((len(rows), self.factors), np.float32)
+    def floats_per_item(self, n_items: int) -> int:
+        return 3 * self.factors
+
+    def _block(self, weighting: Weighting, n_items: int, rows: Interactions) -> UserFactors:
+        return UserFactors.of(rows, *implicit_terms(weighting.of(rows), self.confidence), n_items, self.factors)
+
+    @contextmanager
+    def factorised(self, data: Training) -> Iterator[tuple[Blocks[UserFactors], np.ndarray]]:
+        """The users' blocks, and the items' vectors."""
         items = data.random().standard_normal((data.n_items, self.factors), np.float32) * np.float32(0.1)
         items[~data.known] = 0
-        sides = [
-            ((rows.indptr, rows.items), implicit_terms(strength, self.confidence), items, users),
-            ((indptr, row_indices), implicit_terms(by_item, self.confidence), users, items),
-        ]
-        diagonal = eigenbasis(items, users)
-        for sweep in range(self.sweeps):
-            reach = OVER_RELAXATION if 0 < sweep < self.sweeps - 1 else 1.0
-            for entries, (w, b), fixed, solved in sides:
-                prior = (diagonal if fixed is items else eigenbasis(users, items)) + self.regularization
-                least_squares.solve(entries, w, b, fixed, prior, np.zeros(len(solved)), solved, 2, reach=reach)
-            diagonal = balance(users, items)
-        return users, items
+        with data.matrix.derived(partial(self._block, Weighting(data.scale, self.disliked), data.n_items)) as users:
+            solve_items, diagonal = ItemStep(users), eigenbasis(items)
+            for sweep in range(self.sweeps):
+                reach = OVER_RELAXATION if 0 < sweep < self.sweeps - 1 else 1.0
+                prior = diagonal + self.regularization
+                users.update(partial(_solve_users, items, prior, spread(items, data.counts), reach))
+                over_users, over_entries = users.total(_grams)
+                diagonal, basis = _eigen(over_users)
+                users.update(partial(_transform_users, basis), cheap=True)
+                transform(items, basis)
+                squares = np.einsum("ik,ij,jk->k", basis, over_entries, basis).clip(0) / max(data.n_pairs, 1)
+                solve_items(items, diagonal + self.regularization, np.zeros(len(items)), squares, reach)
+                change, diagonal = balance(diagonal, items)
+                users.update(partial(_transform_users, change), cheap=True)
+            yield users, items
 
     def fit(self, data: Training) -> Scorer:
-        items = self.factorise(data)[1]
-        prior = eigenbasis(items) + np.float32(self.regularization)
-        spread = least_squares.spread_of(items, data.rows.items)
+        with self.factorised(data) as (_, items):
+            prior = eigenbasis(items) + np.float32(self.regularization)
         weighting = Weighting(data.scale, self.disliked)
-        return ImplicitFactors(items, items.any(axis=1), prior, spread, weighting, self.confidence)
+        return ImplicitFactors(items, items.any(axis=1), prior, spread(items, data.counts), weighting, self.confidence)

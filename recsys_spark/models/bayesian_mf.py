@@ -77,7 +77,8 @@ class BayesianMf(Model):
 
     def fit(self, data: Training) -> Scorer:
         rows, random, width = data.rows, data.random(), self.factors + 1
-        ratings, mean, deviation = data.standardised()
+        (mean, deviation), known = data.moments, np.bincount(rows.items, minlength=data.n_items) > 0
+        ratings = ((rows.values - mean) / deviation).astype(np.float32)
         indptr, row_indices, by_item = rows.by_item(ratings, data.n_items)
         users = _Side((rows.indptr, rows.items), ratings, data.n_items, width, random)
         items = _Side((indptr, row_indices), by_item, len(rows), width, random)
@@ -102,4 +103,4 @@ class BayesianMf(Model):
         vectors, squares, *rest = (total / (sweeps - burn_in) for total in sums)
         variances = np.maximum(squares - vectors**2, 0)
         variances[:, -1] = 0  # a user's bias multiplies a constant
-        return PosteriorFactors(vectors, data.known, mean, deviation, variances, *rest)
+        return PosteriorFactors(vectors, known, mean, deviation, variances, *rest)

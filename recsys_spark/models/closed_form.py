@@ -7,6 +7,7 @@ from recsys_spark.core.interactions import positions_among
 from recsys_spark.core.settings_group import setting
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
+from recsys_spark.scoring.lists import BATCH_USERS
 
 GRAM_SLOT = "gram"  # item-by-item sums take up to 500 MB, so only the latest are cached
 
@@ -20,6 +21,10 @@ class ClosedForm(Model):
     )
     kept: int = setting(400, "Weights kept for each item.", ge=1)
     disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1. Searched.", ge=0, le=1)
+
+    def floats_per_item(self, n_items: int) -> int:
+        """Its weights, and the scores of a batch of users."""
+        return 1 + min(self.max_items, n_items) * (3 * self.kept // 2 + BATCH_USERS) // n_items
 
     def head(self, data: Training) -> tuple[np.ndarray, np.ndarray]:
         """The items modelled, and each item's position among them or -1.

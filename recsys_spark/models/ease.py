@@ -3,9 +3,12 @@
 With P = (X'X + regularization * I)^-1, the weight from item i to item j is -P[i, j] / P[j, j].
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import lapack
 
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import over_rows
 from recsys_spark.kernels.gram import lower_gram, weights_from_inverse
@@ -14,6 +17,14 @@ from recsys_spark.models.training import Training
 from recsys_spark.scoring.item_weights import ItemWeights
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.weighting import Weighting
+
+
+def _gram(position: np.ndarray, weighting: Weighting, rows: Interactions) -> tuple[np.ndarray]:
+    rows, size = rows.where(position[rows.items] >= 0), position.max() + 1
+    strength, out = weighting.of(rows), np.zeros((size, size), np.float32)
+    by_item = rows.by_item(strength, len(position))
+    over_rows(lower_gram, *by_item, rows.indptr, position[rows.items], strength, position, out)
+    return (out,)
 
 
 class Ease(ClosedForm):
@@ -29,12 +40,7 @@ class Ease(ClosedForm):
         weighting = Weighting(data.scale, self.disliked)
 
         def gram() -> np.ndarray:
-            rows = data.rows.where(position[data.rows.items] >= 0)
-            strength = weighting.of(rows)
-            out = np.zeros((len(head), len(head)), np.float32)
-            by_item = rows.by_item(strength, data.n_items)
-            over_rows(lower_gram, *by_item, rows.indptr, position[rows.items], strength, position, out)
-            return out
+            return data.matrix.total(partial(_gram, position, weighting), len(head) ** 2)[0]
 
         sums = data.cached((self.name, self.max_items, self.disliked), gram, slot=GRAM_SLOT)
         factor = cholesky(sums, self.regularization)

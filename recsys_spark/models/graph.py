@@ -7,14 +7,15 @@ only broad popularity, and at most doubles the others. Beyond them, f(S) is S.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
 
+from recsys_spark.core.blocks import Blocks
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
-from recsys_spark.core.threads import thread_map
-from recsys_spark.kernels.sparse_products import csr, pruned_product
+from recsys_spark.kernels.sparse_products import csr, gram_product, pruned, pruned_product
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.graph_filter import GraphFilter
@@ -24,34 +25,46 @@ from recsys_spark.scoring.weighting import Weighting
 USER_POWER, HISTORY_POWER = 0.3, 0.2
 MAX_FLOATS = 64_000_000  # in all the eigenvectors
 MAX_WEIGHTS = 25_000_000  # in all; a larger catalogue keeps fewer for each item
-MAX_WORK = 2e9  # pairs of items within users; past it, the longest histories are cut
+MAX_WORK = 2e9  # pairs of items within users, in a block; past it, the longest histories are cut
 
 
 def within_budget(rows: Interactions) -> Interactions:
     """Each user's latest items, up to the longest of a few limits that keeps the work within `MAX_WORK`."""
     limits = (2000, 1000, 500, 300, 200, 100)
     limit = next((each for each in limits if np.square(rows.counts.clip(max=each)).sum() <= MAX_WORK), 50)
-    keep = np.ones(len(rows.items), bool)
-    for user in np.flatnonzero(rows.counts > limit):
-        own = slice(rows.indptr[user], rows.indptr[user + 1])
-        scattered = rows.items[own].astype(np.int64) * 2_654_435_761 % 2**32  # for equal times
-        keep[own][np.lexsort((scattered, rows.times[own]))[:-limit]] = False
-    return rows.where(keep)
+    return rows.where(rows.latest(np.flatnonzero(rows.counts > limit), limit))
 
 
-def leading_eigenvectors(n: sparse.csr_matrix, rank: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Of n'n, by subspace iteration: the values, descending, and [columns, rank] vectors."""
-    basis = random.standard_normal((n.shape[1], min(rank + 16, *n.shape)), np.float32)
+def _weighted(weighting: Weighting, n_items: int, rows: Interactions) -> sparse.csr_matrix:
+    rows = within_budget(rows)
+    return rows.matrix(np.sqrt(weighting.of(rows).clip(0)), n_items)
 
-    def times_gram(block: np.ndarray) -> np.ndarray:
-        return n.T @ (n @ block)
 
-    def in_halves(block: np.ndarray) -> np.ndarray:
-        return np.hstack(thread_map(times_gram, np.array_split(block, 2, axis=1)))
+def _degrees(axis: int, x: sparse.csr_matrix) -> tuple[np.ndarray]:
+    return (np.asarray(x.power(2).sum(axis=axis)).ravel(),)
+
+
+def _normalise(item_degrees: np.ndarray, x: sparse.csr_matrix) -> None:
+    x.data *= np.repeat(_degrees(1, x)[0].clip(1) ** -USER_POWER, np.diff(x.indptr)) * (item_degrees**-0.5)[x.indices]
+
+
+def _times_gram(basis: np.ndarray, n: sparse.csr_matrix) -> tuple[np.ndarray]:
+    return (gram_product(csr(n), basis),)
+
+
+def _strongest_links(kept: int, importance: np.ndarray, n: sparse.csr_matrix) -> tuple[sparse.csr_matrix]:
+    return (pruned_product(n.T, n, kept, importance),)
+
+
+def leading_eigenvectors(n: Blocks[sparse.csr_matrix], basis: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of n'n, by subspace iteration from a random `basis`: the values, descending, and [columns, rank] vectors."""
+
+    def times_gram(basis: np.ndarray) -> np.ndarray:
+        return n.total(partial(_times_gram, basis), basis.size)[0]
 
     for _ in range(2):
-        basis = linalg.qr(in_halves(in_halves(basis)), mode="economic", overwrite_a=True, check_finite=False)[0]
-    values, rotation = np.linalg.eigh(basis.T @ in_halves(basis))
+        basis = linalg.qr(times_gram(times_gram(basis)), mode="economic", overwrite_a=True, check_finite=False)[0]
+    values, rotation = np.linalg.eigh(basis.T @ times_gram(basis))
     return values[::-1][:rank].clip(0), basis @ rotation[:, ::-1][:, :rank]
 
 
@@ -83,19 +96,22 @@ class Graph(Model):
         return self._rank(n_items) + 2 * min(self.kept, MAX_WEIGHTS // n_items)
 
     def fit(self, data: Training) -> Scorer:
-        slot = self.name if len(data.rows.items) > 300_000 else None  # small data has several folds to keep
+        slot = self.name if data.n_pairs > 300_000 else None  # small data has several folds to keep
         unfiltered = data.cached((self.name, self.rank, self.kept, self.disliked), lambda: self._fit(data), slot)
         return replace(unfiltered, popularity=self.popularity, plateau=self.plateau)
 
     def _fit(self, data: Training) -> GraphFilter:
-        rows, weighting = within_budget(data.rows), Weighting(data.scale, self.disliked)
-        x = rows.matrix(np.sqrt(weighting.of(rows).clip(0)), data.n_items)
-        users, items = (np.asarray(x.power(2).sum(axis=axis)).ravel().clip(1) for axis in (1, 0))
-        n = (sparse.diags(users**-USER_POWER) @ x @ sparse.diags(items**-0.5)).astype(np.float32).tocsr()
-        values, vectors = leading_eigenvectors(n, self._rank(data.n_items), data.random())
+        weighting, n_items = Weighting(data.scale, self.disliked), data.n_items
+        rank, kept = self._rank(n_items), min(self.kept, MAX_WEIGHTS // n_items)
+        with data.matrix.derived(partial(_weighted, weighting, n_items)) as n:
+            items = n.total(partial(_degrees, 0))[0].clip(1)
+            n.update(partial(_normalise, items))
+            width = min(rank + 16, n_items, sum(n.each(lambda block: block.shape[0])))
+            values, vectors = leading_eigenvectors(n, data.random().standard_normal((n_items, width), np.float32), rank)
+            prune = partial(pruned, kept=kept, importance=items**0.4)
+            (similar,) = n.total(partial(_strongest_links, kept, items**0.4), 2 * kept * n_items, prune)
         largest = max(float(values[0]), 1e-20)
-        kept = min(self.kept, MAX_WEIGHTS // data.n_items)
-        similar = pruned_product(n.T, n, kept, items**0.4) / np.float32(largest)
+        similar.data /= np.float32(largest)
         # Each item's row is scaled here, as the history's weights would be.
         similar.data *= np.repeat(items**-HISTORY_POWER, np.diff(similar.indptr))
         vectors, values, items = (np.ascontiguousarray(each, np.float32) for each in (vectors, values / largest, items))

@@ -30,7 +30,7 @@ class Network(Model):
         raise NotImplementedError
 
     def _with_size_defaults(self, data: Training) -> Self:
-        n_events = max(len(data.rows.items), 1)
+        n_events = max(data.n_pairs, 1)
         batch = self.batch_size or min(4096, 256 << max(0, (n_events // 100_000).bit_length() - 1))
         return self.with_params(batch_size=batch, epochs=self.epochs or max(2, min(30, 100_000_000 // n_events)))
 

@@ -41,4 +41,6 @@ class Nmf(Model):
                 centre = solved[np.diff(entries[0]) > 0].mean(axis=0)
                 solve_non_negative(entries, values, fixed, centre, np.full(len(solved), self.regularization), solved, 4)
         centre, scale = users[rows.counts > 0].mean(axis=0), data.scale
-        return NonNegativeFactors(items, data.known, scale.low, scale.high - scale.low, centre, self.regularization)
+        return NonNegativeFactors(
+            items, np.diff(indptr) > 0, scale.low, scale.high - scale.low, centre, self.regularization
+        )

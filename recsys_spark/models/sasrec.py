@@ -48,7 +48,7 @@ class Sasrec(Network):
         return self
 
     def _with_size_defaults(self, data: Training) -> Self:
-        batch = self.batch_size or max(128, min(1024, len(data.rows.items) // 40))
+        batch = self.batch_size or max(128, min(1024, data.n_pairs // 40))
         return super()._with_size_defaults(data).with_params(batch_size=batch)
 
     def learner(self, data: Training) -> "Learner":

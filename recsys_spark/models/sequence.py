@@ -8,14 +8,18 @@ The solve covers the most rated items. For a pair with a rarer item, the sum of 
 nearly is beside the penalty.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from recsys_spark.core.blocks import Sums
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import over_rows, thread_map
 from recsys_spark.kernels.gram import add_sequence_cross, add_sequence_gram, in_time_order, weights_by_lag
-from recsys_spark.kernels.sparse_products import csr, pruned_product
+from recsys_spark.kernels.sparse_products import csr, pruned
 from recsys_spark.models.closed_form import GRAM_SLOT, ClosedForm, cholesky
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.item_weights import ItemWeights
@@ -47,26 +51,30 @@ class Sequence(ClosedForm):
     disliked: float = setting(0.3, "Weight of a next item that is not liked, from 0 to 1.", ge=0, le=1)
 
     def floats_per_item(self, n_items: int) -> int:
-        return 2 * min(TAIL_KEPT, TAIL_PAIRS // n_items)
+        return super().floats_per_item(n_items) + 2 * min(TAIL_KEPT, TAIL_PAIRS // n_items)
+
+    def _sums(self, position: np.ndarray, weighting: Weighting, seed: int, rows: Interactions) -> Sums:
+        """Of x x' and of y x' over the head, and of x y' over the tail."""
+        past, reach, size = np.exp(-1 / self.decay), int(8 * self.decay) + 1, position.max() + 1
+        order = np.empty(len(rows.items), np.int32)
+        draws = np.random.default_rng(seed).random(len(order), np.float32)
+        over_rows(in_time_order, rows.indptr, rows.times, draws, order)
+        items, liking = rows.items[order], weighting.of(rows)[order]
+        columns, gram, cross = position[items], *(np.zeros((size, size), np.float32) for _ in range(2))
+        work = (
+            lambda: add_sequence_gram(rows.indptr, columns, past, reach, gram),
+            lambda: add_sequence_cross(rows.indptr, columns, liking, past, reach // 2 + self.ahead, self.ahead, cross),
+        )
+        thread_map(lambda each: each(), work)
+        by_lag = weights_by_lag(past, self.ahead, self.ahead)
+        return gram + gram.T, cross, _strongest(_tail_cross(rows.row_indices(), items, liking, position, by_lag))
 
     def fit(self, data: Training) -> Scorer:
-        (head, position), rows = self.head(data), data.rows
-        past, reach = np.exp(-1 / self.decay), int(8 * self.decay) + 1
+        head, position = self.head(data)
 
-        def sums() -> tuple[np.ndarray, np.ndarray, sparse.csr_matrix]:
-            order = np.empty(len(rows.items), np.int32)
-            over_rows(in_time_order, rows.indptr, rows.times, data.random().random(len(order), np.float32), order)
-            items, liking = rows.items[order], Weighting(data.scale, self.disliked).of(rows)[order]
-            columns, (gram, cross) = position[items], np.zeros((2, len(head), len(head)), np.float32)
-            work = (
-                lambda: add_sequence_gram(rows.indptr, columns, past, reach, gram),
-                lambda: add_sequence_cross(
-                    rows.indptr, columns, liking, past, reach // 2 + self.ahead, self.ahead, cross
-                ),
-            )
-            thread_map(lambda each: each(), work)
-            by_lag = weights_by_lag(past, self.ahead, self.ahead)
-            return gram + gram.T, cross, _tail_cross(rows.row_indices(), items, liking, position, by_lag)
+        def sums() -> Sums:
+            work = partial(self._sums, position, Weighting(data.scale, self.disliked), data.seed)
+            return data.matrix.total(work, 2 * len(head) ** 2 + 2 * min(TAIL_PAIRS, data.n_pairs), _strongest)
 
         key = self.name, self.max_items, self.decay, self.ahead, self.disliked
         gram, cross, tail = data.cached(key, sums, GRAM_SLOT)
@@ -77,10 +85,12 @@ class Sequence(ClosedForm):
         scorer = ItemWeights.strongest(np.ascontiguousarray(weights), head, data.n_items, self.kept, weighting)
         if not tail.nnz:
             return scorer
-        diagonal = np.bincount(rows.items, minlength=data.n_items) / (1 - past) ** 2 + self.regularization
-        return SparseWeights(
-            csr(scorer.as_matrix() + pruned_product(sparse.diags(1 / diagonal), tail, TAIL_KEPT)), weighting
-        )
+        diagonal = data.counts / (1 - np.exp(-1 / self.decay)) ** 2 + self.regularization
+        return SparseWeights(csr(scorer.as_matrix() + sparse.diags(1 / diagonal, dtype=np.float32) @ tail), weighting)
+
+
+def _strongest(tail: sparse.csr_matrix) -> sparse.csr_matrix:
+    return pruned(tail, TAIL_KEPT)
 
 
 def _tail_cross(

@@ -1,12 +1,12 @@
-"""Spark MLlib's ALS: the baseline, and the only model whose fit is distributed across machines."""
+"""Spark MLlib's ALS, as a baseline."""
 
 import numpy as np
 
 from recsys_spark.core.schema import ITEM_IDX, RATING, USER_IDX
 from recsys_spark.core.settings_group import setting
-from recsys_spark.kernels.least_squares import spread_of
 from recsys_spark.models.als import eigenbasis
 from recsys_spark.models.base import Model
+from recsys_spark.models.factors import spread
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import BiasedFactors, ImplicitFactors
@@ -32,7 +32,7 @@ class SparkAls(Model):
         from pyspark.sql import functions as F
 
         implicit, context = self.implicit or not data.scale.rated, data.cluster.spark.sparkContext
-        _, mean, deviation = data.standardised()
+        mean, deviation = data.moments
         if implicit:
             target = F.lit(1.0) if data.scale.rated else F.signum(RATING) * F.log2(1 + F.abs(RATING))
         else:
@@ -57,8 +57,8 @@ class SparkAls(Model):
         vectors[table["id"], : self.factors] = np.stack(table["features"])
         known = np.isin(np.arange(data.n_items), table["id"])
         if not implicit:
-            spread = spread_of(vectors, data.rows.items)
-            return BiasedFactors(vectors, known, mean, deviation, self.regularization, 1.0, spread, 0.0)
-        prior, spread = eigenbasis(vectors), spread_of(vectors, data.rows.items)
+            squares = spread(vectors, data.counts)
+            return BiasedFactors(vectors, known, mean, deviation, self.regularization, 1.0, squares, 0.0)
+        prior, squares = eigenbasis(vectors), spread(vectors, data.counts)
         weighting = Weighting(data.scale)
-        return ImplicitFactors(vectors, known, prior, spread, weighting, self.confidence, self.regularization)
+        return ImplicitFactors(vectors, known, prior, squares, weighting, self.confidence, self.regularization)

@@ -33,16 +33,15 @@ class SparkEvents:
     scratch: Location
     cleanup: ExitStack
     min_ratings: int
-    min_activity: float  # the activity that a user needs to be in the driver's matrix
     seed: int
     _sequences: dict[tuple, list[Path]] = field(default_factory=dict)
 
     def users(self) -> DataFrame:
-        return sample.active_users(self.dataset.frame(self.spark), self.min_activity)
+        return sample.active_users(self.dataset.frame(self.spark), self.min_ratings)
 
     def rows(self, slices: tuple[int, ...], cap: Cap) -> DataFrame:
         """`user_idx, item_idx, rating`: the training matrix of every active user, on the driver or not."""
-        users, rated = sample.active_users(self.dataset.frame(self.spark), self.min_ratings), self.dataset.scale.rated
+        users, rated = self.users(), self.dataset.scale.rated
 
         def work(cap: Cap, rows: pa.RecordBatch) -> Iterator[dict]:
             pairs = cap.applied(as_pairs(Interactions.from_arrow(rows).in_slices(slices), rated))
@@ -56,7 +55,7 @@ class SparkEvents:
 
         An item that is not liked is read but never predicted, and is stored as -1 - item.
         """
-        users, scale = sample.active_users(self.dataset.frame(self.spark), self.min_ratings), self.dataset.scale
+        users, scale = self.users(), self.dataset.scale
 
         def work(cap: Cap, rows: pa.RecordBatch) -> Iterator[dict]:
             pairs = cap.applied(as_pairs(Interactions.from_arrow(rows).in_slices(slices), scale.rated))

@@ -4,17 +4,28 @@ rating = mean + user bias + item bias + factors . factors. The penalty grows wit
 item's number of ratings, which keeps one default near the best from small data to large.
 """
 
+from functools import partial
+
 import numpy as np
 
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
-from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
+from recsys_spark.models.factors import STEPS, ItemStep, UserFactors, spread
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.scoring.vectors import BiasedFactors, biased_step, with_ones
+from recsys_spark.scoring.vectors import BiasedFactors, biased_step
 
 POWER = 0.5
 BIAS_SCALE = 1.2
+
+
+def _squares(block: UserFactors) -> tuple[np.ndarray]:
+    return (spread(block.vectors, block.counts) * len(block.items),)
+
+
+def _with_bias(squares: np.ndarray) -> np.ndarray:
+    return np.append(squares[:-1], BIAS_SCALE**2).astype(np.float32)
 
 
 class Svd(Model):
@@ -34,18 +45,28 @@ class Svd(Model):
         1.3, "L2 penalty, times the square root of the user's or item's number of ratings. Searched.", gt=0
     )
 
+    def floats_per_item(self, n_items: int) -> int:
+        return 4 * (self.factors + 1)
+
+    def _block(self, mean: float, deviation: float, n_items: int, rows: Interactions) -> UserFactors:
+        ratings = ((rows.values - mean) / deviation).astype(np.float32)
+        return UserFactors.of(rows, np.ones_like(ratings), ratings, n_items, self.factors + 1)
+
+    def _solve_users(self, items: np.ndarray, spread: np.ndarray, block: UserFactors) -> None:
+        rows, targets = (block.indptr, block.items), block.b - np.ascontiguousarray(items[:, -1])[block.items]
+        biased_step(rows, targets, items, self.regularization, POWER, BIAS_SCALE, block.vectors, STEPS, spread)
+
     def fit(self, data: Training) -> Scorer:
-        rows = data.rows
-        ratings, mean, deviation = data.standardised()
-        indptr, row_indices, by_item = rows.by_item(ratings, data.n_items)
-        users = np.zeros((len(rows), self.factors + 1), np.float32)
         items = data.random().standard_normal((data.n_items, self.factors + 1), np.float32) * np.float32(0.1)
-        items[:, -1] = 0
-        sides = ((rows.indptr, rows.items), ratings, items, users), ((indptr, row_indices), by_item, users, items)
-        for _ in range(self.sweeps):
-            for entries, values, fixed, solved in sides:
-                targets = values - np.ascontiguousarray(fixed[:, -1])[entries[1]]
-                biased_step(entries, targets, fixed, self.regularization, POWER, BIAS_SCALE, solved, steps=2)
-        spread = least_squares.spread_of(with_ones(items), rows.items)
-        spread[-1] = BIAS_SCALE**2
-        return BiasedFactors(items, data.known, mean, deviation, self.regularization, POWER, spread, BIAS_SCALE)
+        items[:, -1], items[~data.known] = 0, 0
+        penalties = self.regularization * np.maximum(data.counts, 1) ** POWER
+        with data.matrix.derived(partial(self._block, *data.moments, data.n_items)) as users:
+            solve_items = ItemStep(users, BIAS_SCALE)
+            for _ in range(self.sweeps):
+                users.update(partial(self._solve_users, items, _with_bias(spread(items, data.counts))))
+                squares = users.total(_squares)[0] / max(data.n_pairs, 1)
+                items[:, -1] /= BIAS_SCALE
+                solve_items(items, np.zeros(self.factors + 1), penalties, _with_bias(squares))
+                items[:, -1] *= BIAS_SCALE
+        squares = _with_bias(spread(items, data.counts))
+        return BiasedFactors(items, data.known, *data.moments, self.regularization, POWER, squares, BIAS_SCALE)

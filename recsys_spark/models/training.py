@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from recsys_spark.core.blocks import Blocks
 from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.items import ItemStats
@@ -20,6 +21,7 @@ from recsys_spark.scoring.scorer import Scorer
 if TYPE_CHECKING:
     from recsys_spark.models.base import Model
     from recsys_spark.models.spark_events import SparkEvents
+    from recsys_spark.models.spark_matrix import SparkMatrix
 
 T = TypeVar("T")
 
@@ -42,7 +44,10 @@ class Cache:
 
 @dataclass(eq=False)
 class LoadedDataset:
-    """The users who are trained on, with all of their events, and what has been computed from them so far."""
+    """The users on the driver, with all of their events, and what has been computed so far.
+
+    With `in_spark`, they are a sample, and that holds everyone.
+    """
 
     dataset: Dataset
     users: Interactions
@@ -50,10 +55,34 @@ class LoadedDataset:
     seed: int
     min_ratings: int = 1
     cluster: "SparkEvents | None" = None
+    in_spark: "SparkMatrix | None" = None
     cache: Cache = field(default_factory=Cache)
 
     def of(self, slices: tuple[int, ...]) -> "Training":
         return Training(self, slices)
+
+
+def _training_rows(cap: Cap, min_ratings: int, block: tuple[Interactions, np.ndarray]) -> Interactions:
+    """A bot's row is capped, and too short a row is empty."""
+    rows, enough = cap.applied(*block), (block[1] >= min_ratings) | (block[1] == 0)
+    return rows if enough.all() else rows.where(np.repeat(enough, rows.counts))
+
+
+def _bots_rows(cap: Cap, block: tuple[Interactions, np.ndarray]) -> Interactions:
+    bots = np.flatnonzero(block[1] > cap.limit)
+    return cap.applied(block[0].take(bots), block[1][bots])
+
+
+def _sums_of_values(rows: Interactions) -> tuple[np.ndarray]:
+    values = rows.values
+    return (np.array([len(values), values.sum(dtype=np.float64), np.einsum("i,i", values, values, dtype=np.float64)]),)
+
+
+class _Matrix(NamedTuple):
+    rows: Interactions
+    blocks: Blocks[Interactions]
+    cap: Cap
+    bots: Interactions
 
 
 class Training:
@@ -63,7 +92,7 @@ class Training:
         self.timed, self.visit, self.listing = loaded.dataset.has_order, loaded.dataset.visit, loaded.listing
         self.has_other_kinds, self.repeat_share = loaded.dataset.has_other_kinds, loaded.dataset.repeat_share
         self.attributes = loaded.dataset.attributes
-        self.n_items = loaded.dataset.counts["items"]
+        self.n_users, self.n_items = loaded.dataset.counts["users"], loaded.dataset.counts["items"]
 
     @cached_property
     def items(self) -> ItemStats:
@@ -71,32 +100,62 @@ class Training:
 
     @property
     def rows(self) -> Interactions:
-        """The training matrix: a pair for each user and item. A bot's row is capped, and too short a row is empty."""
-        return self._matrix[0]
+        """The training matrix: a pair for each user and item. Past `train.max_rows`, of a random sample of users."""
+        return self._matrix.rows
+
+    @property
+    def matrix(self) -> Blocks[Interactions]:
+        """The training matrix of all users: `rows` if that is whole, and otherwise blocks in Spark."""
+        return self._matrix.blocks
 
     @property
     def cap(self) -> Cap:
-        return self._matrix[1]
+        return self._matrix.cap
 
     @property
-    def bots(self) -> np.ndarray:
-        """bool [users]: whose row is capped."""
-        return self._matrix[2]
+    def bots(self) -> Interactions:
+        """The capped rows, in the order of their users' indices."""
+        return self._matrix.bots
 
     @property
-    def _matrix(self) -> tuple[Interactions, Cap, np.ndarray]:
-        def build() -> tuple[Interactions, Cap, np.ndarray]:
-            pairs = as_pairs(self._loaded.users.in_slices(self.slices), self.scale.rated)
-            cap, enough = Cap.of(pairs, self.scale.rated), pairs.events.counts >= self._loaded.min_ratings
-            rows = cap.applied(pairs)
-            return rows.where(np.repeat(enough, rows.counts)) if enough.any() else rows, cap, cap.bots(pairs)
+    def _matrix(self) -> _Matrix:
+        def build() -> _Matrix:
+            loaded, pairs = self._loaded, as_pairs(self._loaded.users.in_slices(self.slices), self.scale.rated)
+            block = pairs, pairs.events.counts
+            everyone, sizes = loaded.in_spark.pairs(self.slices) if loaded.in_spark else (None, None)
+            cap = Cap.of(pairs, self.scale.rated, sizes)
+            most = (block[1] if sizes is None else sizes[0]).max(initial=0)
+            trained = partial(_training_rows, cap, loaded.min_ratings if most >= loaded.min_ratings else 0)
+            rows, bots = trained(block), Interactions.joined((everyone or Blocks(block)).each(partial(_bots_rows, cap)))
+            blocks = everyone.mapped(trained) if everyone else Blocks(rows)
+            return _Matrix(rows, blocks, cap, bots.take(np.argsort(bots.user_idx)) if everyone else bots)
 
         return self.cached("rows", build, slot="rows")
 
     @property
+    def counts(self) -> np.ndarray:
+        """[items]: each item's entries in `matrix`."""
+        n_items = self.n_items
+        return self.cached(
+            "counts", lambda: self.matrix.total(lambda rows: (np.bincount(rows.items, minlength=n_items),), n_items)[0]
+        )
+
+    @property
     def known(self) -> np.ndarray:
-        """bool [items]: whether the item has an event in the training matrix."""
-        return self.cached("known", lambda: np.bincount(self.rows.items, minlength=self.n_items) > 0)
+        """bool [items]: whether the item has an entry in `matrix`."""
+        return self.cached("known", lambda: self.counts > 0)
+
+    @property
+    def n_pairs(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The ratings' mean and deviation. Standardised by them, a penalty means the same on any scale."""
+        count, total, squares = self.cached("sums of values", lambda: self.matrix.total(_sums_of_values)[0])
+        mean = float(total / max(count, 1))
+        variance = float(squares / max(count, 1)) - mean**2
+        return mean, variance**0.5 if variance > 1e-12 * mean**2 else 1.0
 
     @property
     def cluster(self) -> "SparkEvents":
@@ -135,9 +194,3 @@ class Training:
     def forget(self, *models: "Model") -> None:
         for model in models:
             self._loaded.cache.drop((repr(model), self.slices))
-
-    def standardised(self) -> tuple[np.ndarray, float, float]:
-        """The standardised ratings (so that a penalty means the same on any scale), and the mean and deviation used."""
-        values = self.rows.values
-        mean, deviation = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64)) or 1.0
-        return ((values - mean) / deviation).astype(np.float32), mean, deviation

@@ -1,4 +1,4 @@
-"""Moving `current.json`, and the catalog's views with it."""
+"""Moving `current.json`, and the catalog's tables with it."""
 
 from contextlib import suppress
 
@@ -13,41 +13,29 @@ def tables_of(run: Location) -> list[str]:
 
 
 def point_at(output: Output, run: Folder, catalog_schema: str | None) -> None:
-    """Publish. Call this with the output locked. If it fails, the views go back to the run that is still published."""
+    """Publish. Call this with the output locked. If it fails, the catalog goes back to the published run."""
     if replaced := output.current_if_readable():
         output.use(replaced.location)  # a reader may have it open
     tables = {name: f"runs/{run.id}/{name}" for name in tables_of(run.location)}
     try:
         if catalog_schema:  # first, so that an unreachable catalog stops the publish
-            _point_views(run, catalog_schema)
+            _point_catalog(run, catalog_schema)
         pointer = {"format_version": POINTER_VERSION, "run_id": run.id, "tables": tables}
         (output.root / "current.json").write_json(pointer)
     except BaseException:
         if catalog_schema:
             with suppress(Exception):
-                _point_views(output.current_if_readable(), catalog_schema)
+                _point_catalog(output.current_if_readable(), catalog_schema)
         raise
 
 
-def _point_views(run: Folder | None, catalog_schema: str) -> None:
-    """The view of a table that the run lacks is dropped. Every view is tried, and then the first failure is raised."""
+def _point_catalog(run: Folder | None, catalog_schema: str) -> None:
     from recsys_spark.core import session
+    from recsys_spark.publishing import catalog
 
-    failures, present = [], tables_of(run.location) if run else []
     with session.running() as spark:
-        spark.sql(f"CREATE SCHEMA IF NOT EXISTS {catalog_schema}")
-        for name in schema.TABLES:
-            view, path = f"{catalog_schema}.{name}", run and (run.location / name).pattern.replace("`", "``")
-            try:
-                spark.sql(
-                    f"CREATE OR REPLACE VIEW {view} AS SELECT * FROM parquet.`{path}`"
-                    if name in present
-                    else f"DROP VIEW IF EXISTS {view}"
-                )
-            except Exception as error:
-                failures.append(error)
-    if failures:
-        raise failures[0]
+        folders = {name: run.location / name for name in tables_of(run.location)} if run else {}
+        catalog.point_tables(spark, catalog_schema, folders)
 
 
 def withdraw(output: Output, name: str) -> None:

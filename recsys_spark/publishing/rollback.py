@@ -1,6 +1,5 @@
 """Publishing an earlier run again, unless it lists what has been barred or erased since."""
 
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -90,7 +89,8 @@ def _barred_by(target: Folder, latest: Folder, output: Output, settings: Setting
 
     tables = pointer.tables_of(target.location)
     for table, column in schema.LISTED.items():
-        if table in tables and len(found := (target.location / table).read_table([column], partial(banned, column))):
+        listed = (target.location / table).distinct(column) if table in tables else None
+        if listed and len(found := listed.filter(banned(column, listed.schema))):
             return f'the item "{found[column][0]}", which is now blocked, withdrawn or barred by a rule'
     for lists in (target.location / table for table in _OF_USERS if table in tables):
         excluded = (_excluded_in(lists, each, ids) for each in exclusions if len(each))

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.core import schema
@@ -171,10 +172,11 @@ def _features(trained: Manifest) -> Section:
 
 
 def _users(folder: Location, dataset: Dataset) -> Section:
-    users = dataset.users(pc.field(schema.DRAW) < 10 * SAMPLE_USERS / dataset.counts["users"])
+    drawn = pa.array(np.random.default_rng(0).integers(dataset.counts["users"], size=10 * SAMPLE_USERS))
+    sizes = (dataset.location / "users").rows_with(schema.USER_IDX, drawn, [schema.ACTIVITY, schema.USER_IDX])
+    by_activity = sizes.sort_by(schema.ACTIVITY)[schema.USER_IDX].to_numpy()
+    users = dataset.users(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(sizes)).astype(int)])
     users = as_pairs(users, dataset.scale.rated)
-    by_activity = np.argsort(users.counts, kind="stable")
-    users = users.take(np.unique(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(users)).astype(int)]))
     ids = dataset.user_ids(users.user_idx)[USER_ID]
     lists = (folder / "recommendations").rows_with(USER_ID, ids).sort_by(RANK)
     tables, called = [], words(dataset)
@@ -211,9 +213,7 @@ def _users(folder: Location, dataset: Dataset) -> Section:
 def _similar(folder: Location, dataset: Dataset) -> Section:
     items = dataset.items().most_rated(SAMPLE_ITEMS)
     ids = dataset.catalogue[ITEM_ID].take(items).combine_chunks()
-    found = (
-        (folder / "similar_items").read_table(filters=pc.field(ITEM_ID).isin(ids) & (pc.field(RANK) <= 5)).sort_by(RANK)
-    )
+    found = (folder / "similar_items").rows_with(ITEM_ID, ids).filter(pc.field(RANK) <= 5).sort_by(RANK)
     tables = []
     for item, own in zip(items, ids, strict=True):
         near = found.filter(pc.equal(found[ITEM_ID], own))

@@ -18,6 +18,7 @@ from recsys_spark.kernels.sparse_products import (
     csr,
     largest_profile_terms,
     profile_dots,
+    pruned,
     pruned_product,
 )
 from recsys_spark.kernels.topn import Ranked
@@ -80,7 +81,7 @@ class ContentProfile(Scorer, kind="content_profile"):
     def _items_by_term(self, allowed: np.ndarray) -> Csr:
         def build() -> Csr:
             vectors = sparse.diags(allowed * np.float32(1)) @ as_matrix(self.outputs, len(self.vocabulary))
-            return csr(pruned_product(sparse.identity(vectors.shape[1]), vectors.T, ITEMS_PER_TERM, self.favour**1000))
+            return csr(pruned(vectors.T, ITEMS_PER_TERM, self.favour**1000))
 
         return self.for_mask(allowed, build)
 

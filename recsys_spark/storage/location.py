@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 from urllib.parse import unquote, urlparse
@@ -24,7 +25,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from recsys_spark.core.errors import InputError, innermost, redact, remember_secrets
-from recsys_spark.core.ids import Ids, is_in
+from recsys_spark.core.ids import Ids, is_in, spellings
 
 Filter: TypeAlias = pc.Expression | Callable[[pa.Schema], pc.Expression]
 
@@ -164,6 +165,11 @@ class Location:
         """The rows of a Parquet table whose `column` holds one of these IDs."""
         return self.read_table(columns, lambda schema: is_in(schema, column, ids))
 
+    def distinct(self, column: str) -> pa.Table:
+        """A Parquet table's `column`, with each value once."""
+        parts = (file.read_table([column]).group_by(column).aggregate([]) for file in self.files())
+        return reduce(lambda seen, part: pa.concat_tables([seen, part]).group_by(column).aggregate([]), parts)
+
     def write_table(self, table: pa.Table) -> None:
         with (self / "part-00000.parquet").replacing() as draft:
             pq.write_table(table, draft, row_group_size=50_000)
@@ -228,6 +234,27 @@ class HadoopLocation(Location):
             system, source = self._at()
             system.copyToLocalFile(False, source, self._at(f"file://{scratch}/{self.name}")[1], True)
             yield Path(scratch, self.name)
+
+    # Spark scans the table for these two, so that only the result reaches the driver.
+    def rows_with(self, column: str, ids: Ids, columns: list[str] | None = None) -> pa.Table:
+        from pyspark.sql import functions as F
+        from pyspark.sql.pandas.types import to_arrow_type
+
+        from recsys_spark.core.tasks import collected
+
+        table = _spark().read.parquet(self.pattern)
+        wanted = spellings(ids, to_arrow_type(table.schema[column].dataType)).to_pylist()
+        if len(wanted) <= 1000:  # a filter lets Spark skip row groups
+            rows = table.where(F.col(column).isin(wanted))
+        else:
+            keys = _spark().createDataFrame([(each,) for each in wanted], table.select(column).schema)
+            rows = table.join(F.broadcast(keys), column, "semi")
+        return collected(rows.select(columns or table.columns))
+
+    def distinct(self, column: str) -> pa.Table:
+        from recsys_spark.core.tasks import collected
+
+        return collected(_spark().read.parquet(self.pattern).select(column).distinct())
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:

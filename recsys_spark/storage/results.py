@@ -30,10 +30,8 @@ def holds_tuning(file: Location) -> bool:
         return stream.read(len(TUNING_MARK)) == TUNING_MARK.encode()
 
 
-def require_writable(
-    target: Location, is_own: Callable[[Location], bool], output: Location, inputs: Iterable[Location | None]
-) -> None:
-    """Refuse a target that is managed, is another program's, or lies in `inputs`, where the next run would read it."""
+def require_apart(target: Location, output: Location, inputs: Iterable[Location | None]) -> None:
+    """Refuse a target that is managed, or lies in `inputs`, where the next run would read it."""
     above = [path.parent for path in (target, *target.parents()) if path.name in MANAGED]
     outputs = [output, *filter(is_output, above)]
     if any((folder / name).holds(target) for folder in outputs for name in MANAGED):
@@ -41,5 +39,12 @@ def require_writable(
     paths = [each.path for each in (target, *target.parents())]
     if any(each.holds(target) or fnmatch.filter(paths, each.path) for each in filter(None, inputs)):
         raise InputError(f"--to {target} is an input, or inside one; name another file")
+
+
+def require_writable(
+    target: Location, is_own: Callable[[Location], bool], output: Location, inputs: Iterable[Location | None]
+) -> None:
+    """`require_apart`, and refuse another program's file."""
+    require_apart(target, output, inputs)
     if target.exists() and (target.is_folder() or not is_own(target)):
         raise InputError(f"--to {target} exists, and this command did not write it; name another file, or delete it")

@@ -1,4 +1,4 @@
-"""`status.json`: how the latest attempt ended, for schedulers that cannot see an exit status."""
+"""`status.json` and `export.json`: how the latest attempt ended, for schedulers that cannot see an exit status."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,13 +7,13 @@ from typing import Any
 from recsys_spark.core.errors import RecsysError, cause_of
 from recsys_spark.storage.output import POINTER_VERSION, Output, now
 
-STATES = {0: "done", 1: "failed", 2: "bad input", 3: "not published", 130: "interrupted"}
+STATES = {0: "done", 1: "failed", 2: "bad input", 3: "not published", 4: "not exported", 130: "interrupted"}
 
 
 @contextmanager
-def recorded(output: Output, command: str) -> Iterator[dict[str, Any]]:
+def recorded(output: Output, command: str, name: str = "status.json") -> Iterator[dict[str, Any]]:
     """Record how an attempt ends; a killed one stays `running`. Keys added to the yielded dict are written too."""
-    file = output.root / "status.json"
+    file = output.root / name
     status: dict[str, Any] = {"format_version": POINTER_VERSION, "command": command, "started_at": now().isoformat()}
     output.claim()
     file.write_json(status | {"state": "running"})

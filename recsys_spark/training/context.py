@@ -56,7 +56,7 @@ class ValidationContext:
 
     def trials(self, n_settings: int) -> int:
         """How many fits a search may make. The default is enough to step each setting once and one of them twice."""
-        by_size = min(16_000_000 // max(len(self.data.rows.items), 1), 8) // len(self.validation.folds)
+        by_size = min(16_000_000 // max(self.data.n_pairs, 1), 8) // len(self.validation.folds)
         return self.settings.train.trials or max(by_size, n_settings + 2)
 
     def search(self, model: M, objective: Callable[[Result], float] | None = None) -> M:

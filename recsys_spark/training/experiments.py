@@ -1,16 +1,20 @@
 """Loading what training needs, and tuning each model's settings on validation events."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError
 from recsys_spark.core.interactions import Interactions
-from recsys_spark.core.settings import Settings
+from recsys_spark.core.settings import Settings, Train
 from recsys_spark.core.terminal import log, timed
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.evaluation.evaluator import Evaluator
@@ -25,6 +29,11 @@ from recsys_spark.training.validation import Validation
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
+
+    from recsys_spark.models.spark_matrix import SparkMatrix
+
+USER_COST = 10  # a user's own vectors take about as much memory as this many events
+FEWEST_SAMPLED = 50  # users
 
 
 @dataclass
@@ -74,34 +83,54 @@ def opened(
     spark: "SparkSession", settings: Settings, output: Output, dataset: Dataset, every_slice: bool = False,
     listing: Listing | None = None,
 ) -> Iterator[Experiment]:  # fmt: skip
-    from recsys_spark.dataset import sample
+    from recsys_spark.core.tasks import releasing_broadcasts
     from recsys_spark.models.spark_events import SparkEvents
+    from recsys_spark.models.spark_matrix import SparkMatrix
 
-    counts, train, timings = dataset.counts, settings.train, dict[str, float]()
+    train, timings = settings.train, dict[str, float]()
     listing = listing or listing_of(spark, settings, output, dataset)
-    with ExitStack() as cleanup:
+    with releasing_broadcasts(), ExitStack() as cleanup:
         with timed("load", timings):
-            activity = float(train.min_ratings)
-            if counts["events"] + sample.USER_COST * counts["users"] > train.max_rows:
-                activity = max(activity, sample.activity_within(dataset.frame(spark), train.max_rows))
-            users = dataset.users(pc.field(schema.ACTIVITY) >= activity)
-            if not len(users):
-                raise InputError("no user is left to train on: lower train.min_ratings, or raise train.max_rows")
-            if len(users) < counts["users"]:
-                log.info("training on the %s users with %d or more events", f"{len(users):,}", activity)
-            evaluated, everyone = _evaluation_samples(dataset, train.judged_users, every_slice)
+            share, in_spark = _share_within_budget(dataset, train), None
+            if share is not None:
+                log.info("the events are past train.max_rows, so models are fitted in Spark")
+                in_spark = SparkMatrix(spark, dataset, train.min_ratings, cleanup)
+            active = (pc.field(schema.ACTIVITY) >= train.min_ratings) & (pc.field(schema.DRAW) < (share or 1))
+            samples = [active, *_evaluation_samples(dataset, train.judged_users, every_slice)]
+            users, evaluated, *others = _loaded(dataset, in_spark, samples)
         scratch = cleanup.enter_context(output.scratch())
-        cluster = SparkEvents(spark, dataset, scratch, cleanup, train.min_ratings, activity, settings.seed)
-        loaded = LoadedDataset(dataset, users, listing, settings.seed, train.min_ratings, cluster)
-        yield Experiment(settings, loaded, evaluated, everyone, timings)
+        cluster = SparkEvents(spark, dataset, scratch, cleanup, train.min_ratings, settings.seed)
+        loaded = LoadedDataset(dataset, users, listing, settings.seed, train.min_ratings, cluster, in_spark)
+        yield Experiment(settings, loaded, evaluated, others[0] if others else evaluated, timings)
 
 
-def _evaluation_samples(dataset: Dataset, size: int, every_slice: bool) -> tuple[Interactions, Interactions]:
-    """Two seeded samples of the users with held-out events: one of those who can be evaluated, and one of all."""
+def _share_within_budget(dataset: Dataset, train: Train) -> float | None:
+    """The share of the users that the driver samples; None if it has room for all."""
+    sizes, users = np.array(dataset.manifest["distributions"]["sizes"]).T
+    users = users * (sizes >= train.min_ratings)
+    if not users.any():
+        raise InputError("no user is left to train on: lower train.min_ratings")
+    share = train.max_rows / (users @ (sizes + USER_COST))
+    return None if share >= 1 else max(share, max(train.judged_users, FEWEST_SAMPLED) / users.sum())
+
+
+def _evaluation_samples(dataset: Dataset, size: int, every_slice: bool) -> list[pc.Expression]:
+    """Seeded samples of the users with held-out events: of those who can be evaluated and, under `time`, of all."""
     held_out = pc.field(schema.NEWEST_SLICE) <= (len(dataset.slices) if every_slice else dataset.validation_folds)
 
     def drawn(among: str) -> pc.Expression:
         return held_out & (pc.field(schema.DRAW) < size / max(dataset.counts["users" if every_slice else among], 1))
 
-    evaluated = dataset.users(drawn("evaluable_users") & pc.field(schema.EVALUABLE))
-    return evaluated, dataset.users(drawn("held_out_users")) if dataset.split == "time" else evaluated
+    evaluable = drawn("evaluable_users") & pc.field(schema.EVALUABLE)
+    return [evaluable, drawn("held_out_users")] if dataset.split == "time" else [evaluable]
+
+
+def _loaded(dataset: Dataset, in_spark: "SparkMatrix | None", samples: list[pc.Expression]) -> list[Interactions]:
+    """Each sample's users in the order of their indices, from one pass over the users' table."""
+    columns = [*dataset.columns, schema.ACTIVITY, schema.DRAW, schema.NEWEST_SLICE, schema.EVALUABLE]
+    read = in_spark.users if in_spark else (dataset.location / "users").read_table
+    table = read(columns, reduce(operator.or_, samples)).sort_by(schema.USER_IDX)
+    found = [Interactions.from_arrow(table.filter(each)) for each in samples]
+    del table
+    pa.default_memory_pool().release_unused()
+    return found

@@ -31,7 +31,7 @@ class Tuner:
     def __init__(self, spark: SparkSession, experiment: Experiment) -> None:
         loaded, self.spark, self.settings = experiment.loaded, spark, experiment.settings
         self.context, self.shared = experiment.context(loaded.dataset.slices[1:]), None
-        if len(loaded.users.items) <= MAX_BROADCAST_EVENTS:
+        if not loaded.in_spark and len(loaded.users.items) <= MAX_BROADCAST_EVENTS:
             bare, folds = replace(loaded, cluster=None, cache=Cache()), self.context.validation.folds
             self.shared = broadcast(spark, Validation([(bare.of(data.slices), evaluator) for data, evaluator in folds]))
 

@@ -146,7 +146,6 @@ def test_time_holds_out_the_last_tenth(spark):
 def test_sampling_keeps_the_active(rows):
     users = sample.with_draws(grouped(rows, AT_RANDOM), 1)
     same(sample.active_users(users, 59).select("user_idx"), [(58,), (59,)], "user_idx int")
-    assert sample.activity_within(users, 70 + 69) == 59
 
 
 def test_bayesian_average_of_a_worked_example_leaves_out_other_slices(spark):

@@ -130,7 +130,10 @@ def test_a_mark_for_not_rated_stops_and_then_counts_as_seen(prepared, mark, time
         prepared(csv(BASE.assign(rating=ratings)))
     dataset = prepared(None, data=advised(error))
     assert (dataset.scale.low, dataset.scale.high, dataset.counts["unrated_rows"]) == (1, 5, ratings.count(mark))
-    assert dataset.items().mean == pytest.approx(3, abs=0.05) and len(dataset.users().items) == 300
+    assert (
+        dataset.items().mean == pytest.approx(3, abs=0.05)
+        and len(dataset.users(range(dataset.counts["users"])).items) == 300
+    )
 
 
 def test_a_stray_rating_does_not_set_the_scale(prepared):
@@ -210,7 +213,7 @@ def test_a_column_that_marks_some_orders_as_undone_stops(read, column):
 def test_a_click_log_needs_no_quantity_for_views_and_no_item_for_kinds_that_are_left_out(prepared):
     rows = "1,,session_start,\n1,a,view,\n1,b,view,0\n1,c,buy,2\n1,d,purchase,1\n1,e,-1,\n1,f,1,\n"
     weights = {"session_start": 0, "-1": -4, "1": 2}
-    events = prepared("user,item,event,quantity\n" + rows, **{"events.weights": weights}).users()
+    events = prepared("user,item,event,quantity\n" + rows, **{"events.weights": weights}).users(range(100))
     assert events.values.tolist() == [1, 1, 20, 10, -4, 2] and (events.kinds == 0).tolist() == [0, 0, 1, 1, 0, 0]
 
 

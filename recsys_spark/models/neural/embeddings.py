@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from recsys_spark.core.interactions import offsets, positions_in
 from recsys_spark.kernels.negatives import unseen
 from recsys_spark.models.network import EmbeddingNetwork
 from recsys_spark.models.neural.backend import keras, tf
@@ -26,7 +27,7 @@ class _EmbeddingLearner(PairLearner):
             keras.layers.Embedding(
                 count, model.factors, keras.initializers.RandomNormal(0, 0.01, self.seed()), name=name
             )
-            for name, count in (("users", int(self.trained.sum())), ("items", data.n_items))
+            for name, count in (("users", len(self.trained)), ("items", data.n_items))
         )
         sides = [keras.Input((model.factors,)) for _ in range(2)]
         product = keras.layers.Multiply()(sides)
@@ -58,7 +59,7 @@ class _EmbeddingLearner(PairLearner):
             layers=layers,
             scale=data.scale if rated else None,
             sigmoid=self.sigmoid,
-            user_side=UserSide(data.rows.user_idx[self.trained], users),
+            user_side=UserSide(self.trained, users),
             network=self.network,
         )
         cheap = scorer.flops() * len(users) * float(data.known.sum()) <= EXACT_FLOPS
@@ -102,7 +103,9 @@ class ClickLearner(_EmbeddingLearner):
         super().__init__(model, data, "both", sigmoid=False, start=-np.log(model.negatives))
         self.examples_per_event = 1 + model.negatives
         self.candidates = np.flatnonzero(data.known).astype(np.int32)
-        self.seen = data.rows.indptr[np.append(self.trained, True)], np.searchsorted(self.candidates, data.rows.items)
+        # A user who is not on the driver may draw an item that they have seen, which is rare in a large catalogue.
+        counts = np.append(data.rows.counts, 0)[positions_in(data.rows.user_idx, self.trained)]
+        self.seen = offsets(counts), np.searchsorted(self.candidates, data.rows.items)
 
     def losses(self, targets: Any, outputs: Any) -> Any:
         return tf.nn.sigmoid_cross_entropy_with_logits(targets, outputs)

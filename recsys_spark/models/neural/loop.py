@@ -88,7 +88,7 @@ class Learner:
     def _pass(self, run: Any, slices: tuple[int, ...], epoch: int, learning: bool) -> tuple[float, float]:
         """The mean loss, and the mean absolute error in rating points."""
         totals = np.zeros(3)
-        label, n_events = f"{self.settings.name} epoch {epoch}", len(self.data.rows.items)
+        label, n_events = f"{self.settings.name} epoch {epoch}", self.data.n_pairs
         with (
             terminal.bar(label, n_events, "events") if learning else terminal.no_bar() as advance,
             closing(self._chunks(slices, epoch, learning, advance)) as chunks,  # type: ignore[type-var]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.core.interactions import positions_among
+from recsys_spark.core.interactions import positions_among, positions_in
 from recsys_spark.core.schema import ITEM_IDX, RATING, SLICE, USER_IDX
 from recsys_spark.models.network import Network
 from recsys_spark.models.neural.backend import keras, tf
@@ -24,8 +24,8 @@ class PairLearner(Learner):
 
     def __init__(self, model: Network, data: Training) -> None:
         super().__init__(model, data)
-        self.trained = data.rows.counts > 0
-        self.position = positions_among(data.rows.user_idx[self.trained], data.rows.user_idx.max(initial=0) + 1)
+        self.trained = np.sort(np.concatenate(data.matrix.each(lambda rows: rows.user_idx[rows.counts > 0])))
+        self.position = positions_among(self.trained, data.n_users)
 
     def examples(self, users: np.ndarray, items: np.ndarray, ratings: np.ndarray, learning: bool) -> Examples:
         raise NotImplementedError
@@ -43,15 +43,14 @@ class PairLearner(Learner):
     def _chunks(self, slices: tuple[int, ...], epoch: int, learning: bool, advance: Any) -> Iterator[Examples]:
         """Examples, one Parquet row group at a time. Those that do not fill a batch carry over to the next group."""
         wanted, waiting = np.isin(np.arange(128), slices), None
-        bots, capped = self.data.bots[self.trained], self.data.rows.take(np.flatnonzero(self.data.bots & self.trained))
-        among_bots = np.cumsum(bots) - 1
+        bots = self.data.bots
         with closing(self.row_groups(self.data.cluster.shuffled_files, epoch)) as groups:
             for group in groups:
                 users = self.position[group[USER_IDX]]
                 keep = wanted[group[SLICE]] & (users >= 0) & self.scorable(group[ITEM_IDX])
-                if bots.any():  # only the events of a bot's capped row
-                    of_bot = np.flatnonzero(keep & bots[users])
-                    keep[of_bot] = ~np.isnan(capped.values_of(among_bots[users[of_bot]], group[ITEM_IDX][of_bot]))
+                if len(bots):  # only the events of a bot's capped row
+                    bot = positions_in(bots.user_idx, group[USER_IDX])
+                    keep[bot >= 0] &= bots.find(bot[bot >= 0], group[ITEM_IDX][bot >= 0]) >= 0
                 chunk: Any = self.examples(users[keep], group[ITEM_IDX][keep], group[RATING][keep], learning)
                 if waiting is not None:
                     chunk = [np.concatenate(pair) for pair in zip(waiting, chunk, strict=True)]

@@ -112,7 +112,7 @@ class SequenceLearner(Learner):
         )
         filled = np.arange(TERMS) < np.diff(self.terms.indptr)[:, None]
         terms[filled], strengths[filled] = self.terms.indices, self.terms.data
-        counts = np.bincount(self.data.rows.items, minlength=self.data.n_items)
+        counts = self.data.counts
         terms, strengths, shares = map(tf.constant, (terms, strengths, (counts / counts.sum()).astype(np.float32)))
         back = np.arange(self.width)[:, None] - np.arange(self.width)
         bias = tf.constant(self.bias[:, np.where(back < 0, settings.length, back.clip(max=settings.length))])

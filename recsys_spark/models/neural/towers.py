@@ -25,10 +25,10 @@ class TowerLearner(PairLearner):
 
         table = user_genre_totals(data.cluster.users(), self.flags, data.slices).toPandas().sort_values(USER_IDX)
         totals = np.frombuffer(b"".join(table["totals"]), np.float32).reshape(len(table), 2, -1)
-        self.totals = totals[self.trained]
+        self.totals = totals[np.isin(table[USER_IDX], self.trained)]
 
         frequency = np.where(self.flags > 0, data.items.count @ self.flags + 1, np.inf).min(axis=1)
-        self.weights = np.minimum(frequency, len(rows.items)) ** -model.rare_genre_weight
+        self.weights = np.minimum(frequency, data.n_pairs) ** -model.rare_genre_weight
         self.weights = (self.weights / self.weights[rows.items].mean()).astype(np.float32)
 
         some = data.random().integers(len(rows.items), size=50_000)

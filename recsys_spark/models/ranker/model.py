@@ -113,7 +113,9 @@ class Ranker(Composite):
         """A query group for each user who liked one of their candidates in the held-out events."""
         reranker = replace(self._untrained(data), feature_names=names)
         liked = held.where(data.scale.liked(held.values))
-        users = np.flatnonzero((liked.counts > 0) & (history.counts > 0) & ~data.bots)
+        users = np.flatnonzero(
+            (liked.counts > 0) & (history.counts > 0) & ~np.isin(history.user_idx, data.bots.user_idx)
+        )
         users = np.sort(data.random().permutation(users)[: self.users])
 
         def label(start: int) -> QueryGroups:
@@ -136,7 +138,7 @@ class Ranker(Composite):
             if len(folds) >= (self.lessons or 3) and (self.lessons or n_groups >= FEW_GROUPS):
                 break
             data, history, held = data.hold_out()
-            if not data.items.count.any() or not len(data.rows.items):
+            if not data.items.count.any() or not data.n_pairs:
                 break
             key = "query groups", repr(self.parts), names, self.candidates, self.users
             folds.append(data.cached(key, partial(self._fold, data, history, held, names)))

@@ -1,0 +1,105 @@
+"""What `als` and `svd` share: users' vectors that stay with their block of the matrix, and the items' step."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from recsys_spark.core.blocks import Blocks
+from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.threads import thread_map
+from recsys_spark.kernels import least_squares
+
+STEPS = 2  # of conjugate gradients, from the last sweep's solution
+_ROWS = 4096  # for each matrix product
+
+
+def _pieces(side: np.ndarray) -> list[np.ndarray]:
+    return np.split(side, range(_ROWS, len(side), _ROWS))
+
+
+def gram(side: np.ndarray) -> np.ndarray:
+    return np.sum(thread_map(lambda piece: piece.T @ piece, _pieces(side)), axis=0, dtype=np.float64)
+
+
+def transform(side: np.ndarray, matrix: np.ndarray) -> None:
+    """`side @= matrix`"""
+    matrix = matrix.astype(np.float32)
+    thread_map(lambda piece: np.copyto(piece, piece @ matrix), _pieces(side))
+
+
+def spread(side: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each column's mean square over the matrix's entries, where row r of `side` has `counts[r]` of them."""
+    return np.einsum("i,ij,ij->j", (counts / max(counts.sum(), 1)).astype(np.float32), side, side)
+
+
+@dataclass(eq=False)
+class UserFactors:
+    """A block of users. Each entry has the weight w and the target b of kernels/least_squares.py."""
+
+    indptr: np.ndarray
+    items: np.ndarray
+    w: np.ndarray
+    b: np.ndarray
+    n_items: int
+    vectors: np.ndarray = field(repr=False)
+
+    @classmethod
+    def of(cls, rows: Interactions, w: np.ndarray, b: np.ndarray, n_items: int, width: int) -> "UserFactors":
+        return cls(rows.indptr, rows.items, w, b, n_items, np.zeros((len(rows), width), np.float32))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    @cached_property
+    def by_item(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The transpose: offsets by item, users, w and b."""
+        both = np.empty(len(self.items), np.complex64)  # one transposition moves the two
+        both.real, both.imag = self.w, self.b
+        columns = sparse.csr_matrix((both, self.items, self.indptr), (len(self.vectors), self.n_items)).tocsc()
+        w, b = columns.data.real.copy(), columns.data.imag.copy()
+        return columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False), w, b
+
+    def regressors(self, bias_scale: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """What items are regressed on, and the users' biases. With a `bias_scale`, those are the last column."""
+        if bias_scale is None:
+            return self.vectors, np.zeros(len(self.vectors), np.float32)
+        x = self.vectors.copy()
+        x[:, -1] = bias_scale
+        return x, self.vectors[:, -1].copy()
+
+
+def _item_weights(block: UserFactors) -> tuple[np.ndarray]:
+    return (np.bincount(block.items, block.w, block.n_items),)
+
+
+def _products(bias_scale: float | None, v: np.ndarray, keep: float, block: UserFactors) -> tuple[np.ndarray]:
+    rows = block.indptr, block.items
+    return (least_squares.column_products(rows, block.w, block.b, *block.regressors(bias_scale), v, keep),)
+
+
+class ItemStep:
+    """Improves the items' vectors, given the users'."""
+
+    def __init__(self, users: Blocks[UserFactors], bias_scale: float | None = None) -> None:
+        self.users, self.bias_scale = users, bias_scale
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return self.users.total(_item_weights)[0]
+
+    def __call__(
+        self, items: np.ndarray, prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, reach: float = 1.0
+    ) -> None:
+        if block := self.users.only:  # with all its users at hand, an item is solved while they are in the cache
+            (indptr, rows, w, b), (x, biases) = block.by_item, block.regressors(self.bias_scale)
+            targets = b if self.bias_scale is None else b - biases[rows]
+            least_squares.solve((indptr, rows), w, targets, x, prior, extra, items, STEPS, spread, reach)
+            return
+
+        def products(v: np.ndarray, keep: float) -> np.ndarray:
+            return self.users.total(partial(_products, self.bias_scale, v, keep), v.size)[0]
+
+        least_squares.solve_by_products(products, self._weights, prior, extra, items, STEPS, spread, reach)

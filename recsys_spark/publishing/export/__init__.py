@@ -1,0 +1,1 @@
+"""Copying the published run to a database, to tables of another format, or to files."""
