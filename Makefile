@@ -50,6 +50,7 @@ bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the rea
 	$(if $(DATA),$(BIN)/python benchmarks/quality_tables.py $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/quality_records.py $(DATA))
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
+	$(BIN)/python benchmarks/speed_runs.py
 	$(BIN)/python benchmarks/growth.py
 
 clean: ## remove everything that is built

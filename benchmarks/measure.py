@@ -68,6 +68,7 @@ def by_stage(command, **options):
         echo.stdin.close()
         reader.join()
     print(f"{seconds:.1f} s, peak {peak:.1f} GiB", flush=True)
+    return seconds
 
 
 if __name__ == "__main__":

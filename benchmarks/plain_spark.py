@@ -7,10 +7,14 @@ import json
 import os
 import sys
 import time
+from ctypes.util import find_library
 
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
+
+if not find_library("blas"):  # Spark ALS takes about 1.6 times as long without it
+    sys.exit("the peer needs a native BLAS: apt-get install libopenblas0-serial")
 
 ratings_file, folder = sys.argv[1:]
 cores = os.cpu_count()

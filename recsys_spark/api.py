@@ -26,6 +26,7 @@ from recsys_spark.ingest.read import Source
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import register
 from recsys_spark.models.training import Training
+from recsys_spark.publishing import published_rules
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.output import Output
 from recsys_spark.training import saved
@@ -106,8 +107,10 @@ class Recommender:
         return self._scoring_run(top_n=n).trending_items()
 
     def audience(self, items: Iterable[Any] | str | int, n: int = 1000) -> DataFrame:
-        """`item_id, rank, user_id, score`: the users who are likeliest to take each item."""
-        return audience(self._scoring_run(), _texts(items), n)
+        """`item_id, rank, user_id, score`: the users likeliest to take each item, within any published run's rules."""
+        scoring = self._scoring_run()
+        published_rules.add_to(scoring, self._output)
+        return audience(scoring, _texts(items), n)
 
     def predict(self, pairs: DataFrame, model: str | None = None) -> DataFrame:
         """`user_id, item_id, prediction`, by `model` or by the one with the lowest validation RMSE."""

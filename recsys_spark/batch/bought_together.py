@@ -15,7 +15,7 @@ from recsys_spark.core.interactions import Interactions, from_pair_keys, offsets
 from recsys_spark.core.items import DAY
 from recsys_spark.core.scale import Scale
 from recsys_spark.core.schema import DRAW, ITEM_ID, ITEMS, KINDS, ORDERS, OTHER, RANK, SCORE, TIMES, USER_IDX, VALUES
-from recsys_spark.core.tasks import mapped
+from recsys_spark.core.tasks import ParquetFiles, mapped
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.kernels.baskets import MAX_BASKET, partners
 
@@ -36,7 +36,8 @@ def _packed(basket: np.ndarray, items: np.ndarray, times: np.ndarray) -> Iterato
     yield {"baskets": [baskets.tobytes()], "lines": [lines[np.repeat(kept, sizes)].tobytes()]}
 
 
-def _of_users(scale: Scale, timed: bool, _: None, rows: pa.RecordBatch) -> Iterator[dict]:
+def _of_users(scale: Scale, timed: bool, share: float, rows: pa.RecordBatch) -> Iterator[dict]:
+    rows = rows.filter(rows[DRAW].to_numpy() < share)
     events = Interactions.from_arrow(rows)
     net = event_math.running(events, scale.rated).net
     orders = ragged(rows[ORDERS], np.int64)[1] if ORDERS in rows.schema.names else np.zeros(len(net), np.int64)
@@ -56,9 +57,10 @@ def _of_guests(_: None, rows: pa.RecordBatch) -> Iterator[dict]:
 def _baskets(catalogue: DataFrame, dataset: Dataset) -> DataFrame:
     spark, lists = catalogue.sparkSession, dataset.manifest["lists"]
     share = MAX_EVENTS / (dataset.counts["events"] + dataset.counts["guest_rows"])
-    users = dataset.frame(spark).where((F.col(DRAW) < share) & F.lit(dataset.timed or ORDERS in lists))
-    users = users.select(USER_IDX, ITEMS, VALUES, TIMES, *(name for name in (KINDS, ORDERS) if name in lists))
-    packed = mapped(users, None, partial(_of_users, dataset.scale, dataset.timed), _PACKED)
+    columns = [USER_IDX, DRAW, ITEMS, VALUES, TIMES, *(name for name in (KINDS, ORDERS) if name in lists)]
+    users = ParquetFiles.of(spark, [(dataset.location / "users").pattern], columns)
+    packed = mapped(users, share, partial(_of_users, dataset.scale, dataset.timed), _PACKED)
+    packed = packed.where(F.lit(dataset.timed or ORDERS in lists))
     if not (dataset.counts["guest_rows"] and ORDERS in lists):
         return packed
     order, guests = F.col(ORDERS)[0], dataset.frame(spark, "guests")

@@ -3,17 +3,14 @@
 import shutil
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys_spark import config
 from recsys_spark.batch.audience import audience as likeliest_users
-from recsys_spark.batch.jobs import with_ids
 from recsys_spark.batch.scoring_run import ScoringRun
 from recsys_spark.core import schema, session
 from recsys_spark.core.settings import Experiment, Settings
@@ -24,7 +21,7 @@ from recsys_spark.ingest import stage
 from recsys_spark.ingest.columns import PAIRS
 from recsys_spark.ingest.inputs import find_inputs
 from recsys_spark.ingest.read import Source
-from recsys_spark.publishing import stored_rules
+from recsys_spark.publishing import published_rules
 from recsys_spark.storage import erased_users, results
 from recsys_spark.storage.location import locate
 from recsys_spark.storage.output import Output
@@ -71,26 +68,11 @@ def predict(args: Namespace, values: dict[str, Any]) -> None:
         _write(settings, args.to or "predictions.parquet", "predict", table_of, pairs)
 
 
-def _add_published_rules(scoring: ScoringRun, output: Output) -> None:
-    """As the published run resolved them, so that its files need not be at hand."""
-    if run := output.current_if_readable():
-        earlier, spark = Dataset(output.open("datasets", run.manifest["dataset"])), scoring.spark
-        stored = stored_rules.for_dataset(stored_rules.read(run, earlier.counts["items"]), earlier, scoring.dataset)
-        scoring.rules = stored_rules.on_top_of(stored, scoring.rules, scoring.settings.rules.model_fields_set)
-        if (run.location / "exclusions").exists():
-            lists = spark.read.parquet((run.location / "exclusions").pattern)
-            pairs = lists.select(schema.USER_ID, F.explode(schema.EXCLUDED).alias(schema.ITEM_IDX))
-            pairs = with_ids(pairs, earlier.frame(spark, "items"), schema.ITEM_IDX, schema.ITEM_ID).drop(
-                schema.ITEM_IDX
-            )
-            scoring.rules = replace(scoring.rules, exclusions=scoring.tables.excluding(pairs, scoring.rules.exclusions))
-
-
 def audience(args: Namespace, values: dict[str, Any]) -> None:
     settings = config.load(values)
 
     def table_of(scoring: ScoringRun) -> DataFrame:
-        _add_published_rules(scoring, Output(settings.output))
+        published_rules.add_to(scoring, Output(settings.output))
         table = likeliest_users(scoring, as_list(args.item), args.size)
         return table.repartition(1).sortWithinPartitions(schema.ITEM_ID, schema.RANK)
 

@@ -29,6 +29,7 @@ DEFAULTS = {
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # it doubles the cost of building a plan
     "spark.sql.codegen.cache.maxEntries": "2000",  # a run has more than the default of 100 plans
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),  # any other limit is checked after every row
     "spark.rdd.compress": "false",  # what is cached is floats, which do not compress
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
 }

@@ -6,13 +6,17 @@ import zipimport
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark import Broadcast, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.core.threads import one_thread
+
+COMBINED_ROWS = 2_000_000
 
 
 class _ByValue:
@@ -57,14 +61,46 @@ def forget_zip_importers() -> None:
             del sys.path_importer_cache[path]
 
 
+@dataclass(frozen=True)
+class ParquetFiles:
+    """Some columns of a table with lists. The JVM only moves its bytes, as Arrow decodes lists several times faster."""
+
+    files: DataFrame  # `path, content`
+    columns: list[str]
+
+    @classmethod
+    def of(cls, spark: SparkSession, patterns: list[str], columns: list[str]) -> "ParquetFiles":
+        return cls(spark.read.format("binaryFile").load(patterns).select("path", "content"), columns)
+
+
+def _decoded(files: Iterator[pa.RecordBatch], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    for content in (each for batch in files for each in batch["content"]):
+        yield from pq.ParquetFile(pa.BufferReader(content.as_buffer())).iter_batches(columns=columns, use_threads=False)
+
+
+def _combined(batches: Iterator[pa.RecordBatch], combine: Callable[[pa.Table], pa.Table]) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) > COMBINED_ROWS:
+            held = combine(pa.Table.from_batches(held)).to_batches()
+            if sum(map(len, held)) > COMBINED_ROWS // 2:
+                yield from held
+                held = []
+    yield from combine(pa.Table.from_batches(held)).to_batches() if held else ()
+
+
 def mapped(
-    rows: DataFrame, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str, size: int = 4096
-) -> DataFrame:
+    rows: DataFrame | ParquetFiles, value: Any, work: Callable[[Any, pa.RecordBatch], Iterator[dict]], columns: str,
+    size: int = 4096, combine: Callable[[pa.Table], pa.Table] | None = None,
+) -> DataFrame:  # fmt: skip
     """Run `work(value, batch)` single-threaded in each task, on batches of up to `size` rows.
 
-    `value` is broadcast. `work` yields dicts of columns, in the order of the schema string `columns`.
+    `value` is broadcast. `work` yields dicts of columns, in the order of the schema string `columns`. `combine` merges
+    many of those rows into fewer, before Spark gets them.
     """
-    spark = rows.sparkSession
+    frame, read = (rows.files, rows.columns) if isinstance(rows, ParquetFiles) else (rows, None)
+    spark = frame.sparkSession
     shared = broadcast(spark, value)
     large = str(spark.conf.get("spark.sql.execution.arrow.useLargeVarTypes")).lower() == "true"
     wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()} if large else {}
@@ -73,14 +109,17 @@ def mapped(
         arrays = pa.RecordBatch.from_pydict(found).columns
         return pa.RecordBatch.from_arrays([each.cast(wider.get(each.type, each.type)) for each in arrays], list(found))
 
+    def results(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in _decoded(batches, read) if read else batches:
+            for start in range(0, len(batch), size):
+                yield from map(as_batch, work(shared.value, batch.slice(start, size)))
+
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with one_thread():
-            for batch in batches:
-                for start in range(0, len(batch), size):
-                    yield from map(as_batch, work(shared.value, batch.slice(start, size)))
+            yield from _combined(results(batches), combine) if combine else results(batches)
         forget_zip_importers()
 
-    return rows.mapInArrow(task, columns)  # type: ignore[arg-type]
+    return frame.mapInArrow(task, columns)  # type: ignore[arg-type]
 
 
 def collected(rows: DataFrame) -> pa.Table:

@@ -1,13 +1,16 @@
 """Small aggregates that describe a dataset."""
 
 import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_spark.core import schema
-from recsys_spark.core.events import GOAL, RETURN, as_pairs
+from recsys_spark.core.events import GOAL, RETURN, as_pairs, kinds_of
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.items import DAY, MANY_REPEATS
 from recsys_spark.core.scale import Scale
 from recsys_spark.core.settings import Rules
@@ -17,33 +20,41 @@ from recsys_spark.dataset.dataset import Dataset
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+    from recsys_spark.core.tasks import ParquetFiles
+
 COLD = 5  # events; a user or item with fewer is cold
 CORNER = 8
 NAMED_BOTS = 5
 EPOCH = datetime(1970, 1, 1)
 
 
-def distributions(users: "DataFrame", scale: Scale) -> dict[str, list[list[float]]]:
+def distributions(users: "ParquetFiles", scale: Scale) -> dict[str, list[list[float]]]:
     """[value, how many] pairs: of the ratings in up to 41 levels, and of users by their number of events."""
     from pyspark.sql import functions as F
 
-    values = users.select(F.explode(schema.VALUES).alias("value"))
-    if schema.KINDS in users.columns:
-        events = users.select(F.inline(F.arrays_zip(schema.VALUES, schema.KINDS)))
-        values = events.where(F.col(schema.KINDS) >= GOAL).select(F.col(schema.VALUES).alias("value"))
-    level = (
-        F.round(scale.to_unit(F.col("value")) * 4000)
-        if scale.rated
-        else F.signum("value") * F.floor(F.log2(F.abs("value") + 1))
-    )
-    ratings = values.groupBy(level.cast("long").alias("level")).agg(
-        F.min("value").cast("double").alias("value"), F.count("*")
-    )
-    sizes = users.groupBy(F.size(schema.ITEMS).cast("double")).count()
-    rows = (
-        ratings.drop("level").withColumn("of", F.lit("values")).union(sizes.withColumn("of", F.lit("sizes"))).collect()
-    )
-    found = {name: sorted([round(row[0], 4), row[1]] for row in rows if row[2] == name) for name in ("values", "sizes")}
+    from recsys_spark.core.tasks import mapped
+
+    def work(_: None, rows: pa.RecordBatch) -> Iterator[dict]:
+        events = Interactions.from_arrow(rows)
+        values, counts = np.unique(events.values[kinds_of(events) >= GOAL].astype(float), return_counts=True)
+        levels = (
+            scale.to_unit(values) * 4000 if scale.rated else np.sign(values) * np.floor(np.log2(np.abs(values) + 1))
+        )
+        levels, first = np.unique(np.round(levels), return_index=True)
+        sizes, users = np.unique(events.counts.astype(float), return_counts=True)
+        yield {"of": ["sizes"] * len(sizes), "level": sizes, "value": sizes, "n": users}
+        if len(first):
+            counts = np.add.reduceat(counts, first)
+            yield {
+                "of": ["values"] * len(first),
+                "level": levels.astype(float) + 0,
+                "value": values[first],
+                "n": counts,
+            }
+
+    parts = mapped(users, None, work, "of string, level double, value double, n long", 1 << 16)
+    rows = parts.groupBy("of", "level").agg(F.min("value"), F.sum("n")).collect()
+    found = {name: sorted([round(row[2], 4), row[3]] for row in rows if row[0] == name) for name in ("values", "sizes")}
     if scale.rated and len(found["values"]) > 41:
         levels, counts = np.array(found["values"]).T
         starts = np.unique(np.round(scale.to_unit(levels) * 40), return_index=True)[1]
@@ -67,7 +78,7 @@ def bots(users: "DataFrame", sizes: list[list[float]]) -> dict[str, Any] | None:
     limit = event_limit(events, counts)
     if events[-1] <= limit:
         return None
-    heavy = users.select(F.col(schema.USER_ID).cast("string"), F.size(schema.ITEMS).alias("n")).where(
+    heavy = users.select(F.col(schema.USER_ID).cast("string"), F.floor(schema.ACTIVITY).alias("n")).where(
         F.col("n") > limit
     )
     largest = heavy.orderBy(F.desc("n"), schema.USER_ID).head(NAMED_BOTS)

@@ -17,28 +17,47 @@ from recsys_spark.core import tasks
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.items import DAY, HALF_LIVES, REPEAT_SUMS
 from recsys_spark.core.scale import Scale
-from recsys_spark.core.schema import ITEM_IDX, SLICE, TIMESTAMP
+from recsys_spark.core.schema import ITEM_IDX, SLICE
+from recsys_spark.core.tasks import ParquetFiles
 
 _SUMS = "users", "liked", "total", *(f"decayed_{at}" for at in range(len(HALF_LIVES)))
 
 
-def slice_ends(rows: DataFrame, parts: int, first_time: float | None) -> list[float]:
+def slice_ends(users: ParquetFiles, parts: int, first_time: float | None) -> list[float]:
     """The last time in each slice. With a shared end, a held-out event would set "now" for the training events."""
-    ends = {} if first_time is None else {row[0]: row[1] for row in rows.groupBy(SLICE).max(TIMESTAMP).collect()}
-    return [ends.get(at, first_time or 0.0) for at in range(parts)]
+
+    def work(_: None, rows: pa.RecordBatch) -> Iterator[dict]:
+        events, ends = Interactions.from_arrow(rows), np.full(parts, first_time)
+        counted = events.where(event_math.kinds_of(events) >= event_math.GOAL)
+        np.maximum.at(ends, counted.slices, counted.times)
+        yield {"ends": [ends]}
+
+    found = [] if first_time is None else tasks.mapped(users, None, work, "ends array<double>", 1 << 16).collect()
+    return np.max([row[0] for row in found] or [[0.0] * parts], axis=0).tolist()
 
 
-def item_totals(users: DataFrame, scale: Scale, ends: list[float], visit: float | None = None) -> DataFrame:
+def item_totals(
+    users: DataFrame | ParquetFiles, scale: Scale, ends: list[float], visit: float | None = None
+) -> DataFrame:
     """The sums that `ItemStats.over` adds up. An event of slice s is decayed to the time `ends[s]`.
 
     With `visit`, the length of a visit in seconds, repeats are counted too. A row with no `user_idx` is a guest's.
     """
     names = _SUMS + (() if visit is None else REPEAT_SUMS)
     columns = [f"{ITEM_IDX} int", f"{SLICE} tinyint", *(f"{name} double" for name in ("first", "last", *names))]
-    parts = tasks.mapped(users, None, partial(_of_batch, scale, np.array(ends), visit), ", ".join(columns), 1 << 16)
+    parts = tasks.mapped(
+        users, None, partial(_of_batch, scale, np.array(ends), visit), ", ".join(columns), 1 << 16, _merged
+    )
     return parts.groupBy(ITEM_IDX, SLICE).agg(
         F.min("first").alias("first"), F.max("last").alias("last"), *(F.sum(name).alias(name) for name in names)
     )
+
+
+def _merged(rows: pa.Table) -> pa.Table:
+    keys, sums = rows.column_names[:2], rows.column_names[2:]
+    how = ["min", "max", *["sum"] * (len(sums) - 2)]
+    merged = rows.group_by(keys, use_threads=False).aggregate(list(zip(sums, how, strict=True)))
+    return merged.select([*keys, *map("{}_{}".format, sums, how)]).rename_columns(rows.column_names)
 
 
 def _of_batch(scale: Scale, ends: np.ndarray, visit: float | None, _: None, rows: pa.RecordBatch) -> Iterator[dict]:

@@ -15,7 +15,7 @@ from recsys_spark.core.interactions import COLUMNS
 from recsys_spark.core.items import DAY
 from recsys_spark.core.schema import IN_CATALOGUE, ITEM_ID, ITEM_IDX, USER_ID, USER_IDX
 from recsys_spark.core.settings import Settings
-from recsys_spark.core.tasks import releasing_broadcasts
+from recsys_spark.core.tasks import ParquetFiles, releasing_broadcasts
 from recsys_spark.core.terminal import log, timed
 from recsys_spark.dataset import attributes, describe, index, item_table, item_totals, sample, split
 from recsys_spark.dataset.dataset import Dataset, items_in_order
@@ -24,6 +24,7 @@ from recsys_spark.dataset.plausibility import checked
 from recsys_spark.ingest import clean, event_log, stage
 from recsys_spark.ingest.columns import CATALOGUE, key
 from recsys_spark.ingest.inputs import Inputs
+from recsys_spark.ingest.kept_files import KeptFiles
 from recsys_spark.storage import erased_users
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import Folder, Manifest, Output
@@ -45,7 +46,7 @@ def key_of(*parts: object) -> str:
 
 def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inputs, split_it: bool = True) -> Dataset:
     """Prepare the dataset, or reuse an earlier one if nothing has changed. Scoring alone needs no split."""
-    ratings, erased = inputs.events, erased_users.erased(output)
+    erased = erased_users.erased(output)
     described = [{"name": each.name, "fingerprint": each.fingerprint()} for each in inputs[:2] if each]
     fingerprints = [each["fingerprint"] for each in described]
     reading = settings.model_dump(include={"data", "events", "as_of"})
@@ -61,8 +62,7 @@ def prepare(spark: SparkSession, settings: Settings, output: Output, inputs: Inp
 
     identity = {"input_key": input_key, "split_key": split_key, "inputs": described, "erased_users": len(erased)}
     with output.attempt("datasets") as location, releasing_broadcasts():
-        raw = erased.without(ratings.read(spark, location / "_staged" / "copies"))
-        manifest = identity | _write(spark, settings, raw, inputs, split_it, location, _plain_ids(output), erased)
+        manifest = identity | _write(spark, settings, inputs, split_it, location, output, erased)
         checked(Dataset(Folder(location, manifest)), settings)
         dataset = Dataset(Folder.finish(location, manifest))
     return _announced(dataset)
@@ -84,17 +84,22 @@ def _plain_ids(output: Output) -> tuple[str, ...]:
 
 
 def _write(
-    spark: SparkSession, settings: Settings, raw: DataFrame, inputs: Inputs, split_it: bool, location: Location,
-    plain_ids: tuple[str, ...], erased: erased_users.Erased,
+    spark: SparkSession, settings: Settings, inputs: Inputs, split_it: bool, location: Location, output: Output,
+    erased: erased_users.Erased,
 ) -> Manifest:  # fmt: skip
     (events, catalogue, _), scratch, timings = inputs, location / "_staged", dict[str, float]()
     with timed("read", timings):
+        raw = erased.without(events.read(spark, scratch / "copies"))
         listed, ends_mid_line = None, bool(catalogue and catalogue.files and catalogue.files.ends_mid_line())
         if catalogue:
             cleaned = clean.catalogue(catalogue.read(spark, scratch / "catalogue-copies"))
             listed = stage.strictly(cleaned, catalogue, scratch / "items")
         item_columns = _with_rules_only(catalogue.described() if catalogue else [], settings.data.rules_only)
-        staged = event_log.staged(raw, events, settings, scratch / "events", location / "rejects", plain_ids)
+        reading = key_of(settings.model_dump(include={"data", "events"}), erased.hashes)
+        kept = KeptFiles(output, events, reading, erased, scratch / "new-copies", settings.as_of)
+        staged = event_log.staged(
+            raw, events, settings, scratch / "events", location / "rejects", _plain_ids(output), kept
+        )
     with timed("index", timings):
         user_ids = staged.pieces.select(USER_ID).distinct()
         item_ids = item_table.all_items(staged.items, listed, staged.decimal_ids[ITEM_ID])
@@ -117,18 +122,16 @@ def _write(
     span = (staged.last_time or 0) - (staged.first_time or 0)
     visit = DAY if span >= 14 * DAY else 1.0 if span else 0.0
     with timed("popularity", timings):
-        user_table = spark.read.parquet((location / "users").pattern)
         columns = [*COLUMNS, *[schema.KINDS] * staged.packing.keeps_kinds]
-        everyone = user_table.select(columns)
-        if staged.guests:
-            everyone = everyone.union(spark.read.parquet((location / "guests").pattern).select(columns))
+        tables = [(location / name).pattern for name in ("users", "guests")[: 1 + bool(staged.guests)]]
+        everyone = ParquetFiles.of(spark, tables, columns)
         ends = [staged.last_time or 0.0, *plan.cuts]
         if plan.kind in ("random", "next"):
-            ends = item_totals.slice_ends(sample.flat(everyone), settings.split.parts, staged.first_time)
+            ends = item_totals.slice_ends(everyone, settings.split.parts, staged.first_time)
         plain = found["events"] == found["rows"] and not staged.packing.keeps_kinds
         totals = item_totals.item_totals(everyone, staged.scale, ends, None if plain else visit)
         totals.write.parquet((location / "item_totals").uri)
-        distributions = describe.distributions(user_table, staged.scale)
+        distributions = describe.distributions(ParquetFiles.of(spark, tables[:1], columns), staged.scale)
     return {
         "as_of": settings.as_of and settings.as_of.timestamp(),
         "catalogue_ends_mid_line": ends_mid_line,
@@ -140,7 +143,7 @@ def _write(
         "kinds": staged.kinds,
         "lists": list(grouping.types),
         "visit": visit,
-        "bots": describe.bots(user_table, distributions["sizes"]),
+        "bots": describe.bots(spark.read.parquet(tables[0]), distributions["sizes"]),
         "scale": asdict(staged.scale),
         "split": plan.kind,
         "validation_folds": plan.folds,
@@ -154,6 +157,7 @@ def _write(
         | found
         | (described.counts if described else {"described_users": 0, "newcomers": 0}),
         "distributions": distributions,
+        "staged": kept.used,
         "timings": timings,
     }
 

@@ -23,6 +23,10 @@ class Pairs:
     rows: np.ndarray
     items: np.ndarray
 
+    def best(self, scores: np.ndarray) -> np.ndarray:
+        """For each pair, the first of its user's [users, depth] scores, as a divisor."""
+        return np.maximum(scores[:, 0], 1e-12)[self.rows]
+
     def user_mean(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """For each pair, the weighted mean of a value over its user's events."""
         weights = np.where(np.isnan(values), 0, np.ones_like(self.users.values) if weights is None else weights)
@@ -37,7 +41,7 @@ def of_retrievers(pairs: Pairs, scores: dict[str, np.ndarray], best: dict[str, n
         rank = topn.ranks_among(best[name], pairs.rows, score)
         fusion += 1 / (rank + 5)
         yield f"{name} score", score
-        yield f"{name} score over best", score / np.maximum(best[name][:, 0], 1e-12)[pairs.rows]
+        yield f"{name} score over best", score / pairs.best(best[name])
         yield f"{name} rank", rank
     yield FUSION, fusion
 

@@ -34,6 +34,7 @@ from recsys_spark.core.settings import Data, Settings
 from recsys_spark.core.terminal import log
 from recsys_spark.ingest import clean, ignored, stage, times
 from recsys_spark.ingest.event_kinds import Kinds, key, refuse_unknown, weights_of
+from recsys_spark.ingest.kept_files import KeptFiles
 from recsys_spark.ingest.packing import Packing
 from recsys_spark.ingest.read import Source
 from recsys_spark.storage.location import Location
@@ -64,7 +65,7 @@ class Staged:
 
 def staged(
     raw: DataFrame, source: Source, settings: Settings, scratch: Location, rejects: Location,
-    plain_ids: tuple[str, ...] = (),
+    plain_ids: tuple[str, ...] = (), kept: KeptFiles | None = None,
 ) -> Staged:  # fmt: skip
     """IDs keep their spelling, unless both 7 and 7.0 occur or their role is in `plain_ids`: then they are plain."""
     data, reading = settings.data, source.readings[0]
@@ -74,29 +75,31 @@ def staged(
     with source.as_input_errors():
         sample = [text for each in source.readings for text in each.values(TIMESTAMP)]
         pattern = data.time_format or (times.pattern_of(sample, lambda: raw, source.name) if sample else None)
-    marked, suspicions, judge_ignored = ignored.check_all(raw, reading, data, source.name)
     weights = weights_of(settings.events)
     left_out = [kind for kind, weight in weights.items() if weight == 0]
     semicolons = bool(source.files and source.files.has_semicolons())
-    typed, seen = clean.events(marked, feedback, data, pattern, semicolons, left_out), Observation()
-    wanted = F.col(PROBLEM).isNull() & (
-        F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else F.lit(True)
-    )
-    measures = _measures(wanted, PRICE in raw.columns) | suspicions
-    typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
-    # As one string: Spark takes time quadratic in a batch's size to hand Arrow a column of null arrays.
-    bad_row = F.when(F.col(PROBLEM).isNotNull(), F.to_json(F.struct(SOURCE_FILE, FIELDS, PROBLEM)))
     extras = [role for role in (EVENT, ORDER_ID, PRICE, TITLE, GENRES) if role in raw.columns]
-    rows = typed.select(
-        USER_ID, ITEM_ID, F.when(wanted, F.col(RATING)).alias(RATING), TIMESTAMP, *extras, bad_row.alias(PROBLEM)
-    )
     packing = Packing(tuple(extras), feedback == "ratings", weights)
-    table = stage.checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), scratch, source)
-    found = seen.get
-    judge_ignored(found)
+
+    def write(rows: DataFrame, folder: Location) -> tuple[DataFrame, dict]:
+        marked, suspicions, _ = ignored.check_all(rows, reading, data, source.name)
+        typed, seen = clean.events(marked, feedback, data, pattern, semicolons, left_out), Observation()
+        in_time = F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else F.lit(True)
+        wanted = F.col(PROBLEM).isNull() & in_time
+        measures = _measures(wanted, PRICE in rows.columns) | suspicions | {"cut": F.count_if(~in_time)}
+        typed = typed.observe(seen, *(measure.alias(name) for name, measure in measures.items()))
+        # As one string: Spark takes time quadratic in a batch's size to hand Arrow a column of null arrays.
+        bad_row = F.when(F.col(PROBLEM).isNotNull(), F.to_json(F.struct(SOURCE_FILE, FIELDS, PROBLEM)))
+        rows = typed.select(
+            USER_ID, ITEM_ID, F.when(wanted, F.col(RATING)).alias(RATING), TIMESTAMP, *extras, bad_row.alias(PROBLEM)
+        )
+        return stage.checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), folder, source), seen.get
+
+    table, found = kept.staged(raw, write, (feedback, pattern, semicolons), scratch) if kept else write(raw, scratch)
+    ignored.check_all(raw, reading, data, source.name)[2](found)
     if found.get("all") and found["untimed"] == found["all"]:
         source.ignore(TIMESTAMP)
-        return staged(raw.drop(TIMESTAMP), source, settings, scratch, rejects, plain_ids)
+        return staged(raw.drop(TIMESTAMP), source, settings, scratch, rejects, plain_ids, kept)
 
     tallies: dict[str, int] = {}
     for name, count in table.select(TALLY, COUNT).dropna().collect():

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.core.errors import InputError
+from recsys_spark.core.threads import thread_map
 from recsys_spark.ingest import formats, heads, layout, movielens, tables
 from recsys_spark.ingest.columns import Head, Kind
 from recsys_spark.ingest.files import is_hidden
@@ -78,6 +79,10 @@ class FileSet:
         )
         same = first and all(each and each.names == first.names for each in others)
         return [Group(self.files, first, None)] if first and same else []
+
+    @cached_property
+    def fingerprints(self) -> dict[Location, str]:
+        return dict(zip(self.files, thread_map(lambda file: file.fingerprint(), self.files), strict=True))
 
     def partitions(self, file: Location) -> dict[str, str]:
         """From folders such as `date=2024-01-01` that the input's name does not spell out."""

@@ -97,7 +97,8 @@ def check_all(
         measures |= {
             f"matching {number}": F.count_if(sampled.rlike(f"(?i)^(?:{each.pattern})$")),
             f"filled {each.at}": F.count(sampled),
-            f"varies {each.at}": F.min(text) != F.max(text),
+            f"low {each.at}": F.min(F.when(text.isNotNull(), F.xxhash64(text))),
+            f"high {each.at}": F.max(F.when(text.isNotNull(), F.xxhash64(text))),
             f"blanks {each.at}": F.count_if(F.col(_SAMPLED) & text.isNull()),
         }
     # Patterns are slow, so past a task's first rows they are tried on a sample.
@@ -106,8 +107,10 @@ def check_all(
 
     def judge(observed: Mapping) -> None:
         for number, each in enumerate(found):
-            of_column = (observed.get(f"{name} {each.at}", 0) for name in ("filled", "varies", "blanks"))
-            _judge(each, reading, data, where, observed.get(f"matching {number}", 0), *of_column)
+            filled, low, high, blanks = (
+                observed.get(f"{name} {each.at}", 0) for name in ("filled", "low", "high", "blanks")
+            )
+            _judge(each, reading, data, where, observed.get(f"matching {number}", 0), filled, low != high, blanks)
 
     return marked, measures, judge
 

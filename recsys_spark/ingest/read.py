@@ -69,7 +69,9 @@ class Source:
         """A hash of the input. A table or DataFrame can change undetected, so it gets a new one every time."""
         files = self.files
         parts = (
-            [f"{file.fingerprint()} {files.partitions(file)}" for file in files.files] if files else [uuid.uuid4().hex]
+            [f"{files.fingerprints[file]} {files.partitions(file)}" for file in files.files]
+            if files
+            else [uuid.uuid4().hex]
         )
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 

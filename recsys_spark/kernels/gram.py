@@ -3,6 +3,7 @@
 import numpy as np
 
 from recsys_spark.core.jit import kernel
+from recsys_spark.kernels.prefetch import prefetch
 
 
 @kernel()
@@ -42,23 +43,15 @@ def in_time_order(
 ) -> None:
     for user in range(first, last):
         start, stop = indptr[user], indptr[user + 1]
-        shuffled = np.argsort(draws[start:stop], kind="mergesort") + start
-        out[start:stop] = shuffled[np.argsort(times[shuffled], kind="mergesort")]
-
-
-@kernel()
-def add_sequence_gram(indptr: np.ndarray, columns: np.ndarray, past: float, reach: int, out: np.ndarray) -> None:
-    """Half of the sum of x x': add its transpose for the whole."""
-    for user in range(len(indptr) - 1):
-        start, stop = indptr[user], indptr[user + 1]
-        for b in range(start, stop - 1):
-            if columns[b] >= 0:
-                sums, weight = out[columns[b]], (1 - past ** (2 * (stop - 1 - b))) / (1 - past * past)
-                sums[columns[b]] += weight / 2
-                for a in range(b - 1, max(start, b - reach) - 1, -1):
-                    weight *= past
-                    if columns[a] >= 0:
-                        sums[columns[a]] += weight
+        order = np.argsort(times[start:stop]) + start
+        begin = 0
+        for at in range(1, len(order) + 1):  # equal times are put in the order of their draws
+            if at == len(order) or times[order[at]] != times[order[begin]]:
+                if at - begin > 1:
+                    tied = np.sort(order[begin:at])
+                    order[begin:at] = tied[np.argsort(draws[tied], kind="mergesort")]
+                begin = at
+        out[start:stop] = order
 
 
 @kernel()
@@ -71,16 +64,28 @@ def weights_by_lag(past: float, reach: int, ahead: int) -> np.ndarray:
 
 
 @kernel()
-def add_sequence_cross(
-    indptr: np.ndarray, columns: np.ndarray, liking: np.ndarray, past: float, reach: int, ahead: int, out: np.ndarray
-) -> None:
-    """The sum of y x'."""
-    by_lag = weights_by_lag(past, reach, ahead)
-    for user in range(len(indptr) - 1):
-        start = indptr[user]
-        for c in range(start + 1, indptr[user + 1]):
-            if columns[c] >= 0 and liking[c] > 0:
-                sums = out[columns[c]]
-                for a in range(max(start, c - reach), c):
-                    if columns[a] >= 0:
-                        sums[columns[a]] += liking[c] * by_lag[c - a]
+def sequence_sums(
+    first: int, last: int, item_indptr: np.ndarray, events: np.ndarray, before: np.ndarray, left: np.ndarray,
+    liking: np.ndarray, columns: np.ndarray, by_lag: np.ndarray, past: float, gram: np.ndarray, cross: np.ndarray,
+) -> None:  # fmt: skip
+    """Half of the sum of x x' (add its transpose for the whole), and the sum of y x'. One row at a time is written.
+
+    `columns` holds everyone's items in order, with the spare last column for those outside the head. For each item,
+    `events` are its places there, with how many of the user's events come `before` and are `left` after each.
+    `by_lag` is [2, lags]: the weight of an earlier event in each sum.
+    """
+    both = np.empty((gram.shape[1] + 1, 2), np.float32)
+    for row in range(first, last):
+        both[:] = 0
+        for entry in range(item_indptr[row], item_indptr[row + 1]):
+            ahead = np.int64(events[min(entry + 4, len(events) - 1)])
+            prefetch(columns, ahead)
+            prefetch(columns, max(ahead - 32, 0))
+            weight = np.float32((1 - past ** (2.0 * left[entry])) / (1 - past * past))
+            at, liked = np.uint64(events[entry]), max(liking[entry], np.float32(0))
+            both[row, 0] += weight / 2
+            for lag in range(np.uint64(1), np.uint64(min(before[entry] + 1, by_lag.shape[1]))):
+                column = columns[at - lag]
+                both[column, 0] += weight * by_lag[0, lag]
+                both[column, 1] += liked * by_lag[1, lag]
+        gram[row], cross[row] = both[:-1, 0], both[:-1, 1]

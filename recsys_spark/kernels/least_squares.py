@@ -4,16 +4,12 @@ Row r solves (diag(prior + extra[r]) + sum_j w_j x_j x_j') u = sum_j b_j x_j ove
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from recsys_spark.core.jit import kernel
 from recsys_spark.core.threads import over_rows
+from recsys_spark.kernels.prefetch import prefetch
 
 FAST = {"reassoc", "contract", "arcp"}
 EXACT_STEPS = 12  # from a cold start; the residual is then too small to change a list
@@ -87,20 +83,6 @@ def spread_of(x: np.ndarray, entries: np.ndarray) -> np.ndarray:
     return np.square(sample).sum(axis=0) / np.float32(max(len(sample), 1))
 
 
-@intrinsic
-def _prefetch(context: Any, array: Any, offset: Any) -> Any:
-    """Ask the processor to start loading `array.flat[offset]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.gep(data, [args[1]])
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(prefetch, [address, *map(ir.IntType(32), (0, 3, 1))])  # read, high locality, data cache
-
-    return types.void(array, types.int64), generate
-
-
 @kernel(fastmath=FAST, _nrt=False)
 def _gather(
     start: int, stop: int, columns: np.ndarray, w: np.ndarray, b: np.ndarray, keep: float, x: np.ndarray,
@@ -112,7 +94,7 @@ def _gather(
     while at + 4 <= stop:
         for ahead in range(min(at + 12, len(columns)), min(at + 16, len(columns))):
             for k in range(0, width, 16):
-                _prefetch(x, np.int64(columns[ahead]) * width + k)
+                prefetch(x, np.int64(columns[ahead]) * width + k)
         j0, j1 = np.uint32(columns[at]), np.uint32(columns[at + 1])
         j2, j3 = np.uint32(columns[at + 2]), np.uint32(columns[at + 3])
         d0 = d1 = d2 = d3 = np.float32(0)
@@ -146,8 +128,8 @@ def _scatter(
         for at in range(indptr[row], indptr[row + 1]):
             ahead = np.int64(columns[min(at + 8, len(columns) - 1)]) * width
             for k in range(0, width, 16):
-                _prefetch(v, ahead + k)
-                _prefetch(out, ahead + k)
+                prefetch(v, ahead + k)
+                prefetch(out, ahead + k)
             j, dot = np.uint32(columns[at]), np.float32(0)
             for k in range(width):
                 dot += x[row, k] * v[j, k]

@@ -6,6 +6,7 @@ from scipy import sparse
 from recsys_spark.core.interactions import offsets
 from recsys_spark.core.jit import kernel
 from recsys_spark.core.threads import thread_map
+from recsys_spark.kernels.prefetch import prefetch
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # int64 offsets, int32 columns and float32 values
 _STRIP = 48  # columns of a dense matrix at a time, so that the rows of popular items stay in the cache
@@ -39,11 +40,31 @@ def add_row_product(left: Csr, row: int, right: Csr, sums: np.ndarray, touched: 
 
 
 @kernel(_nrt=False, forceinline=True)
+def add_if_dense(left: Csr, row: int, right: Csr, sums: np.ndarray) -> bool:
+    """`add_row_product` with no record of its columns, if it has so many terms that a pass over `sums` costs less."""
+    (indptr, columns, values), terms, stop = right, 0, left[0][row + 1]
+    for middle in left[1][left[0][row] : stop]:
+        terms += indptr[middle + 1] - indptr[middle]
+    if terms * 10 < len(sums):
+        return False
+    for entry in range(left[0][row], stop):
+        middle, share, following = left[1][entry], left[2][entry], indptr[left[1][min(entry + 1, stop - 1)]]
+        for ahead in range(following, following + 64, 16):
+            prefetch(columns, ahead)
+            prefetch(values, ahead)
+        for at in range(np.uint64(indptr[middle]), np.uint64(indptr[middle + 1])):
+            sums[np.uint32(columns[at])] += share * values[at]
+    return True
+
+
+@kernel(_nrt=False, forceinline=True)
 def _replace_row_product(left: Csr, row: int, right: Csr, sums: np.ndarray, touched: np.ndarray, count: int) -> int:
-    """`add_row_product`, after clearing the `count` columns that the row before touched."""
+    """`add_row_product`, after clearing the `count` columns that the row before touched; -1 stands for all."""
     for at in range(count):
         sums[touched[at]] = 0
-    return add_row_product(left, row, right, sums, touched)
+    for at in range(len(sums) if count < 0 else 0):
+        sums[at] = 0
+    return -1 if add_if_dense(left, row, right, sums) else add_row_product(left, row, right, sums, touched)
 
 
 @kernel()
@@ -122,13 +143,26 @@ def gram_product(matrix: Csr, dense: np.ndarray) -> np.ndarray:
 @kernel(fastmath={"reassoc", "contract"})
 def _add_gram_product(matrix: Csr, strip: np.ndarray, out: np.ndarray) -> None:
     (indptr, columns, values), projected = matrix, np.empty(_STRIP, np.float32)
+    last = len(columns) - 1
     for row in range(len(indptr) - 1):
+        start, stop = indptr[row], indptr[row + 1]
         projected[:] = 0
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            column, value = np.uint32(columns[at]), values[at]
+        for at in range(start, stop, 4):  # four entries at a time; those past the row's end get a weight of 0
+            for ahead in range(at + 8, at + 12):
+                for k in range(0, _STRIP, 16):
+                    prefetch(strip, np.int64(columns[min(ahead, last)]) * _STRIP + k)
+                    prefetch(out, np.int64(columns[min(ahead, last)]) * _STRIP + k)
+            a, b, c, d = at, min(at + 1, stop - 1), min(at + 2, stop - 1), min(at + 3, stop - 1)
+            i, j, m, n = np.uint32(columns[a]), np.uint32(columns[b]), np.uint32(columns[c]), np.uint32(columns[d])
+            u, v, w, x = (
+                values[a],
+                values[b] * np.float32(b > a),
+                values[c] * np.float32(c > b),
+                values[d] * np.float32(d > c),
+            )
             for k in range(_STRIP):
-                projected[k] += value * strip[column, k]
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                projected[k] += u * strip[i, k] + v * strip[j, k] + w * strip[m, k] + x * strip[n, k]
+        for at in range(np.uint64(start), np.uint64(stop)):
             column, value = np.uint32(columns[at]), values[at]
             for k in range(_STRIP):
                 out[column, k] += value * projected[k]

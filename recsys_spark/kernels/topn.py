@@ -13,7 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from recsys_spark.core.interactions import positions_among
 from recsys_spark.core.jit import kernel
-from recsys_spark.kernels.sparse_products import Csr, add_row_product
+from recsys_spark.kernels.sparse_products import Csr, add_if_dense, add_row_product
 
 # [users, n] item indices and scores, the best first. A short list ends in -1 and -inf.
 Ranked = tuple[np.ndarray, np.ndarray]
@@ -177,6 +177,16 @@ def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: n
     return out
 
 
+@kernel()
+def pair_dots_of_each(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """`pair_dots` for each of several [users, width] arrays, with each item's vector fetched once."""
+    out = np.empty((len(users), len(rows)), np.float32)
+    for at in range(len(rows)):
+        for each in range(len(users)):
+            out[each, at] = _dot(users[each], rows[at], vectors, items[at])
+    return out
+
+
 @_inlined
 def _bits_at_least(values: np.ndarray, start: int, floor: float) -> np.uint32:
     """A bit for each of the 32 values from `start` that is at least `floor`. It compiles to vector instructions."""
@@ -314,9 +324,20 @@ def _scan_product(
     lists: np.ndarray, spans: np.ndarray, barred: np.ndarray, left: Csr, right: Csr, factors: np.ndarray,
     baseline: np.ndarray,
 ) -> None:  # fmt: skip
-    sums, touched = np.zeros(len(factors), np.float32), np.empty(len(factors) + 1, np.int32)
+    sums, touched = np.zeros(len(factors) + 32, np.float32), np.empty(len(factors) + 1, np.int32)
     for user in range(len(lists)):
         floor = np.float32(1e-30)
+        if add_if_dense(left, user, right, sums):
+            for item in range(len(factors)):
+                sums[item] = sums[item] * factors[item] - baseline[item]
+            for group in range(0, len(factors), 32):
+                bits = _bits_at_least(sums, group, floor)
+                while bits:
+                    found = group + np.int64(trailing_zeros(bits))
+                    bits &= bits - 1
+                    floor = max(floor, _offer(lists, user, found, sums[found], spans, barred))
+            sums[:] = 0
+            continue
         for item in touched[: add_row_product(left, user, right, sums, touched)]:
             score, sums[item] = sums[item] * factors[item] - baseline[item], 0
             if score >= floor:

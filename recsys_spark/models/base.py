@@ -48,12 +48,13 @@ class Model(SettingsGroup):
     space: ClassVar[dict[str, Sequence[Any]]] = {}  # the search space: each setting's values to try, in order
     searched: ClassVar[tuple[str, ...]] = ()  # the part of the space that every training searches
     exhaustive: ClassVar[bool] = False  # for cheap fits: search the full grid instead of hill climbing
+    trials_refit: ClassVar[bool] = True  # a trial of its search costs a fit over the events
 
     def fit(self, data: Training) -> Scorer:
         raise NotImplementedError
 
     def floats_per_item(self, n_items: int) -> int:
-        """Roughly how many floats the fitted model broadcasts per item."""
+        """Roughly how many floats a worker holds per item to score with this model, its indexes included."""
         return 2 * getattr(self, "factors", 1)
 
     def dependencies(self) -> tuple[str, ...]:

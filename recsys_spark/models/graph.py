@@ -77,7 +77,8 @@ class Graph(Model):
         "disliked": (0.0, 0.3, 1.0),
         "rank": (16, 64, 128, 256, 512),
     }
-    searched = ("popularity", "plateau")  # their trials share one fit
+    searched = ("popularity", "plateau")
+    trials_refit = False
 
     popularity: float = setting(0.45, "Power of an item's number of users in its score. Searched.", ge=0, le=2)
     plateau: float = setting(

@@ -23,6 +23,7 @@ class Repeat(Model):
         "rate_power": (0.0, 0.5, 1.0, 2.0),
     }
     searched = ("half_life_days", "due", "rate_power")
+    trials_refit = False
 
     half_life_days: float = setting(60.0, "Days in which a purchase's weight halves. Searched.", gt=0)
     due: float = setting(

@@ -15,6 +15,7 @@ from recsys_spark.core import schema
 from recsys_spark.core.blocks import SparkBlocks, one_by_one
 from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import Interactions
+from recsys_spark.core.tasks import ParquetFiles
 from recsys_spark.dataset.dataset import Dataset
 
 # Each task sends back item-sized arrays, so it must have far more events than that to be worth its cost.
@@ -42,14 +43,14 @@ def _pairs(columns: list[str], least: int, slices: tuple[int, ...], rated: bool,
 
 
 class SparkMatrix:
-    """The JVM only moves the bytes of the users' table. Arrow decodes its lists several times as fast."""
+    """Each block is some files of the users' table."""
 
     def __init__(self, spark: SparkSession, dataset: Dataset, min_ratings: int, cleanup: ExitStack) -> None:
         self.spark, self.dataset, self.min_ratings = spark, dataset, min_ratings
         folder = dataset.location / "users"
         numbers = {file.name: at for at, file in enumerate(folder.files())}
         count = 2 * -(-dataset.counts["events"] // (2 * BLOCK_EVENTS))
-        files = spark.read.format("binaryFile").load(folder.pattern).select("path", "content").rdd
+        files = ParquetFiles.of(spark, [folder.pattern], dataset.columns).files.rdd
         numbered = files.map(lambda row: (numbers[row[0].rpartition("/")[2]], bytes(row[1])))
         self._contents = numbered.values()
         self._files = numbered.keyBy(lambda file: file[0] % count).partitionBy(count, int).mapPartitions(_in_order)

@@ -38,6 +38,9 @@ class Cache:
             self._slots[slot] = key, compute()
         return self._slots[slot][1]
 
+    def __contains__(self, slot: Hashable) -> bool:
+        return slot in self._slots
+
     def drop(self, slot: Hashable) -> None:
         self._slots.pop(slot, None)
 
@@ -178,14 +181,19 @@ class Training:
         key = name, self.slices
         return self._loaded.cache.get(slot or key, compute, key)
 
+    def before_newest(self) -> "Training":
+        return Training(self._loaded, self.slices[1:])
+
     def hold_out(self) -> tuple["Training", Interactions, Interactions]:
         """Hold out the newest slice, as validation does: returns the earlier data, user histories and target events."""
         earlier, later_visits = self.slices[1:], self._loaded.dataset.later_visits
         sides = hold_out(self._loaded.users, earlier, self.slices[:1], later_visits, self.scale.rated)
-        return Training(self._loaded, earlier), *sides
+        return self.before_newest(), *sides
 
-    def fitted(self, model: "Model") -> Scorer:
+    def fitted(self, model: "Model", keep: bool = True) -> Scorer:
         """`model.fit`, done once however many models ask for it."""
+        if not keep and (repr(model), self.slices) not in self._loaded.cache:
+            return model.fit(self)
         return self.cached(repr(model), lambda: model.fit(self))
 
     def remember(self, model: "Model", scorer: Scorer) -> None:

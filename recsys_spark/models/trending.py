@@ -20,6 +20,7 @@ class Trending(Model):
     space = {"half_life_days": HALF_LIVES[::-1]}  # of equally good ones, the longest is chosen
     searched = ("half_life_days",)
     exhaustive = True
+    trials_refit = False
 
     half_life_days: float = setting(30.0, f"Days in which an event's weight halves: one of {_CHOICES}. Searched.")
 

@@ -42,7 +42,11 @@ def sweep(output: Output, store: Store, keep: str) -> None:
         output.delete(folder)
     current = output.current()
     passed = [run.id for run in output.finished("runs") if run.manifest["verdict"] == "passed"]
-    wanted = {keep, *passed[: store.keep_runs], *([current.id] if current else [])}
+    wanted = {
+        keep,
+        *passed[: store.keep_runs],
+        *([current.id, *current.manifest["data"].get("staged", ())] if current else []),
+    }
     accepted = (each for each in output.finished("models") if not output.mark("withdrawn", each.id).exists())
     wanted |= {each.id for each in islice(accepted, 1)}
     for kind, folder, manifest in _folders(output):

@@ -156,7 +156,7 @@ def _ranking(run: Manifest, trained: Manifest) -> Section:
         "Likability is the mean held-out rating of the listed items that users did pick. Coverage is the share of the "
         "catalogue in any evaluated user's list. Novelty is the mean rarity of a listed item, in bits."
     )
-    return Section("Ranking", text, (), tables)
+    return Section("Ranking", " ".join([text, *trained.get("notes", ())]), (), tables)
 
 
 def _features(trained: Manifest) -> Section:

@@ -10,6 +10,7 @@ from scipy import sparse
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.items import ItemStats
 from recsys_spark.features.groups import Groups, best_prior
+from recsys_spark.features.pairs import Features
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.scorer import Batch, Refresh, Scorer, moved, pairs_of, renumbered
@@ -52,6 +53,11 @@ class GroupPopularity(Scorer, kind="group_popularity"):
             best = np.argsort(-found, kind="stable")[:KEPT]
             items[group], shares[group] = np.where(found[best] > 0, candidates[best], -1), found[best]
         return cls(groups, items, shares.astype(np.float32), overall, np.append(rest, np.nan).astype(np.float32), gain)
+
+    def extra_features(
+        self, batch: Batch, rows: np.ndarray, items: np.ndarray, name: str, best: np.ndarray | None
+    ) -> Features:
+        yield f"{name} over everyone's", self.score(batch, rows, items) / (self.overall[items] + 1e-9)
 
     def refreshed(self, items: ItemStats, was: np.ndarray, refresh: Refresh) -> Self:
         return replace(self, items=renumbered(self.items, was), overall=moved(self.overall, was))

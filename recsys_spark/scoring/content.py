@@ -10,6 +10,7 @@ from scipy import sparse
 from recsys_spark.core.interactions import pair_keys
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.scale import Scale
+from recsys_spark.features.pairs import Features
 from recsys_spark.features.terms import Vocabulary
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.sparse_products import (
@@ -104,6 +105,15 @@ class ContentProfile(Scorer, kind="content_profile"):
 
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
         return largest_profile_terms(self._history(batch), self.inputs, self.outputs, len(self.vocabulary), items)
+
+    def extra_features(
+        self, batch: Batch, rows: np.ndarray, items: np.ndarray, name: str, best: np.ndarray | None
+    ) -> Features:
+        if self.among == "new" and best is not None:
+            new, scores = self.masks["new"][items], np.zeros(len(items), np.float32)
+            scores[new] = self.score(batch, rows[new], items[new])
+            yield "item is new", new
+            yield "content score if new", scores / best
 
     def dense_vectors(self, width: int = 128) -> np.ndarray:
         """A random projection of the items' vectors, which keeps their cosines to within about 0.1."""

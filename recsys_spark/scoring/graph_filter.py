@@ -1,12 +1,12 @@
 """Sparse item-to-item weights, plus a low-rank term, times a power of popularity. See models/graph.py."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
+from recsys_spark.features.pairs import Features
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.sparse_products import as_matrix
 from recsys_spark.kernels.topn import Ranked
@@ -14,6 +14,7 @@ from recsys_spark.scoring.scorer import Batch, pairs_of, spread
 from recsys_spark.scoring.sparse_weights import SparseWeights
 
 CANDIDATES = 200  # the fewest that the sparse term proposes
+PARTS = "correction", "narrow low-pass", "wide low-pass"
 
 
 @dataclass(eq=False)
@@ -30,32 +31,36 @@ class GraphFilter(SparseWeights, kind="graph_filter"):
     def _boosts(self) -> np.ndarray:
         return self.degrees.clip(1) ** np.float32(self.popularity)
 
-    def _low_rank(self, batch: Batch, rows: np.ndarray, items: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """[`PARTS`, rank]: the filter less the sparse term's share of it, and then the ranker's other filters."""
+        values, rank = self.eigenvalues, len(self.eigenvalues)
+        correction = np.minimum(values[round(self.plateau * (rank - 1))], 2 * values) - values
+        return np.array([correction, np.arange(rank) < rank // 4 + 1, np.ones(rank)], np.float32)
+
+    def _low_rank(self, batch: Batch, rows: np.ndarray, items: np.ndarray, filters: int = 1) -> np.ndarray:
+        """[filters, pairs], by the first of `_gains`."""
+
         def projected() -> np.ndarray:
             indptr, own, strength = self._history(batch)
             strength = strength * self.degrees[own].clip(1) ** np.float32(-self.history_power)
-            return as_matrix((indptr, own, strength), len(self.degrees)) @ self.eigenvectors
+            return as_matrix((indptr, own, strength), len(self.degrees)) @ self.eigenvectors * self._gains[:, None]
 
-        users = batch.once(self, "projected", projected) * gains.astype(np.float32)
-        return topn.pair_dots(users, rows, self.eigenvectors, items) * self._boosts[items]
+        users = batch.once(self, "projected", projected)[:filters]
+        return topn.pair_dots_of_each(users, rows, self.eigenvectors, items) * self._boosts[items]
 
-    def _correction(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        values = self.eigenvalues
-        level = values[round(self.plateau * (len(values) - 1))]
-        return self._low_rank(batch, rows, items, np.minimum(level, 2 * values) - values)
-
-    def parts(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        """Other filters' scores, as features for a ranker."""
-        rank = len(self.eigenvalues)
-        yield "correction", self._correction(batch, rows, items)
-        for name, kept in (("narrow low-pass", rank // 4 + 1), ("wide low-pass", rank)):
-            yield name, self._low_rank(batch, rows, items, np.arange(rank) < kept)
+    def extra_features(
+        self, batch: Batch, rows: np.ndarray, items: np.ndarray, name: str, best: np.ndarray | None
+    ) -> Features:
+        if best is not None and not self.weighting.decay:
+            for part, values in zip(PARTS, self._low_rank(batch, rows, items, len(PARTS)), strict=True):
+                yield f"{name} {part} over best", values / best
 
     def top(self, batch: Batch, n: int) -> Ranked:
         depth = max(CANDIDATES, 2 * n)
         items, boosted = topn.of_product(batch, self._history(batch), self.weights, depth, boosts=self._boosts)
-        scores = boosted[items >= 0] + self._correction(batch, *pairs_of(items))
+        scores = boosted[items >= 0] + self._low_rank(batch, *pairs_of(items))[0]
         return topn.of_scores(batch, items, spread(items, scores), n)
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return super().score(batch, rows, items) * self._boosts[items] + self._correction(batch, rows, items)
+        return super().score(batch, rows, items) * self._boosts[items] + self._low_rank(batch, rows, items)[0]

@@ -12,9 +12,6 @@ from recsys_spark.features.items import ItemFeatures
 from recsys_spark.features.pairs import FUSION, Features, Pairs
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.topn import Ranked
-from recsys_spark.scoring.by_group import GroupPopularity
-from recsys_spark.scoring.content import ContentProfile
-from recsys_spark.scoring.graph_filter import GraphFilter
 from recsys_spark.scoring.log_linear import MISSING, LogLinear
 from recsys_spark.scoring.own_items import Repeats
 from recsys_spark.scoring.scorer import Batch, Refresh, Scorer, pairs_of, spread
@@ -70,15 +67,7 @@ class Reranker(Scorer, kind="reranker"):
         yield from pair_features.of_items_and_habits(pairs, self.items, self.scale.liked(users.values), recent, current)
         yield from pair_features.of_times(pairs, self.items, recent, current)
         for name, each in (self.retrievers | self.feature_models).items():
-            if isinstance(each, GroupPopularity):
-                yield f"{name} over everyone's", each.score(batch, rows, items) / (each.overall[items] + 1e-9)
-            if isinstance(each, ContentProfile) and each.among == "new":
-                new = each.masks["new"][items]
-                yield "item is new", new
-                yield "content score if new", new * scores[name] / np.maximum(best[name][:, 0], 1e-12)[rows]
-            if isinstance(each, GraphFilter) and name in best and not each.weighting.decay:
-                for part, values in each.parts(batch, rows, items):
-                    yield f"{name} {part} over best", values / np.maximum(best[name][:, 0], 1e-12)[rows]
+            yield from each.extra_features(batch, rows, items, name, pairs.best(best[name]) if name in best else None)
             if isinstance(each, Repeats):
                 yield from each.own(batch).features(rows, items, self.lists_repeats, self.other_kinds)
         yield from pair_features.of_genres(pairs, self.items, Weighting(self.scale, disliked=0.2).of(users), recent)
@@ -113,11 +102,9 @@ class Reranker(Scorer, kind="reranker"):
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
         """Tree scores do not decompose over the history, so the retriever that ranks an item highest explains it."""
         explaining = {name: each for name, each in self.retrievers.items() if type(each).because is not Scorer.because}
-        (rows, listed), lists, out = pairs_of(items), self._lists(batch, self.depth), np.full(items.shape, -1, np.int32)
-        ranks = [
-            np.nan_to_num(spread(items, topn.ranks_among(lists[name][1], rows, each.score(batch, rows, listed))))
-            for name, each in explaining.items()
-        ]
+        lists, out = self._lists(batch, self.depth), np.full(items.shape, -1, np.int32)
+        found = (lists[name][0][:, None] == items[:, :, None] for name in explaining)
+        ranks = [np.where(each.any(axis=2), each.argmax(axis=2), self.depth) for each in found]
         for at, each in enumerate(explaining.values()):
             chosen = np.argmin(ranks, axis=0) == at
             out = np.where(chosen, each.because(batch, np.where(chosen, items, -1)), out)

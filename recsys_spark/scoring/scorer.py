@@ -12,6 +12,7 @@ from recsys_spark.core import events
 from recsys_spark.core.interactions import Interactions, from_pair_keys, pair_keys, positions_in, take_rows
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.stored import Stored
+from recsys_spark.features.pairs import Features
 from recsys_spark.kernels.topn import Ranked
 
 
@@ -127,6 +128,12 @@ class Scorer(Stored):
     def because(self, batch: Batch, items: np.ndarray) -> np.ndarray:
         """For [users, n] items, the item of the user's history that adds most to each score, or -1."""
         return np.full(items.shape, -1, np.int32)
+
+    def extra_features(
+        self, batch: Batch, rows: np.ndarray, items: np.ndarray, name: str, best: np.ndarray | None
+    ) -> Features:
+        """What a ranker can use besides the score. As a retriever it is given each pair's user's `best` score."""
+        return iter(())
 
     def for_mask(self, allowed: np.ndarray, build: Callable[[], Any]) -> Any:
         """Cache an index of the allowed items. A few are kept, as reserved slots ask for the same masks in turn."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2  # of finished folders; format_1.py reads the one before
 POINTER_VERSION = 1  # of current.json and status.json, which other programs read
-KINDS = "runs", "models", "datasets", "reports", "scratch"
+KINDS = "runs", "models", "datasets", "staged", "reports", "scratch"
 MANAGED = (*KINDS, "state", "current.json", "status.json", "export.json")  # the names that an output folder manages
 _OURS = "_recsys"  # this file marks a folder that may be deleted
 _OUTPUT = "_recsys_output"  # and this one the output itself, so that it is never read as input

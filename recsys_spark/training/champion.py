@@ -9,11 +9,17 @@ from recsys_spark.training.validation import Validation
 
 
 def choose(
-    validation: dict[str, Result], settings: Settings, published: str | None, few_users: bool = False
+    validation: dict[str, Result],
+    settings: Settings,
+    published: str | None,
+    few_users: bool = False,
+    only_new_items: bool = False,
 ) -> tuple[str, str]:
     """The champion, and why."""
     if settings.champion:
         return settings.champion, "named in the settings"
+    if only_new_items and "content" in validation:
+        return "content", "only items with no events may be listed"
     ndcg = {name: result.ratio("ndcg") for name, result in validation.items()}
     if not any(ratio.bottom.any() for ratio in ndcg.values()):
         return "als" if "als" in ndcg else next(iter(ndcg)), "a default: there were no validation events to choose by"

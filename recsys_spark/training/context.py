@@ -27,6 +27,8 @@ class ValidationContext:
     timings: dict[str, float]
     curves: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)  # those tuned so far
+    unsearched: set[str] = field(default_factory=set)  # these keep their default settings, if trials would need fits
+    cut_short: set[str] = field(default_factory=set)  # those of them that had settings to search
     _started: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -48,6 +50,11 @@ class ValidationContext:
                 self.validation.fitted(self.models[name])
         return self.models[name]
 
+    def tune_again(self, name: str) -> None:
+        """Have the next `tuned` start over."""
+        self._started.remove(name)
+        del self.models[name]
+
     def result(self, model: Model) -> Result:
         return self.validation.results([self.validation.fitted(model)])[0]
 
@@ -65,6 +72,9 @@ class ValidationContext:
         space = {name: model.space[name] for name in names if model.affects_fit(name, self.data)}
         budget = self.trials(len(space))
         if not space or (budget < 2 and not model.exhaustive) or not self.validation.can_evaluate(model.objective):
+            return model
+        if model.name in self.unsearched and model.trials_refit:
+            self.cut_short.add(model.name)
             return model
         best: list[tuple[float, M, list[Scorer]]] = []
 

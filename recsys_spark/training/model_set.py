@@ -12,6 +12,8 @@ DEFAULT_MODELS = (
 )
 # While the models are too large to broadcast, these go in this order, unless they were named.
 _SPARED = "ncf", "bayesian_mf", "svd", "sequence", "content", "als", "ranker", "graph"
+VARIETY_FLOATS = 192  # for each item, with `rules.diversity`
+LARGE = 5_000_000  # events
 _NEEDS = {
     "ratings": "ratings, and the input has none",
     "timestamps": "timestamps",
@@ -25,26 +27,27 @@ def _suits(name: str, settings: Settings, dataset: Dataset) -> bool:
     return not model.missing_input(dataset) and model.has_items_to_list(dataset, settings.rules)
 
 
-def _named(settings: Settings) -> list[str]:
+def named(settings: Settings) -> list[str]:
     return [*settings.models, *filter(None, [settings.champion]), *settings.experiment.models]
 
 
 def _megabytes(names: set[str], settings: Settings, dataset: Dataset) -> float:
     n_items = dataset.counts["items"]
-    return 4 * n_items * sum(registry.configured(name, settings).floats_per_item(n_items) for name in names) / 1e6
+    floats = sum(registry.configured(name, settings).floats_per_item(n_items) for name in names)
+    return 4 * n_items * (floats + VARIETY_FLOATS * bool(settings.rules.diversity)) / 1e6
 
 
 def _plan(settings: Settings, dataset: Dataset) -> tuple[set[str], list[str]]:
     """The models that are fitted, parts of others included, and those that are left out for their size."""
-    named = _named(settings)
-    names = {*named, *(() if settings.models else DEFAULT_MODELS)}
-    if dataset.counts["events"] > 5_000_000 and "bayesian_mf" not in named:
+    asked = named(settings)
+    names = {*asked, *(() if settings.models else DEFAULT_MODELS)}
+    if dataset.counts["events"] > LARGE and "bayesian_mf" not in asked:
         names.discard("bayesian_mf")  # it would take a fifth of the run, and seldom gives the best lists
     parts = {part for name in names for part in registry.configured(name, settings).dependencies()}
     names = {name for name in names | (parts - {"sasrec"}) if _suits(name, settings, dataset)}
     spared = []
     for name in _SPARED:
-        if name in names and name not in named and _megabytes(names, settings, dataset) > settings.train.max_model_mb:
+        if name in names and name not in asked and _megabytes(names, settings, dataset) > settings.train.max_model_mb:
             names.remove(name)
             spared.append(name)
     return names, spared
@@ -52,7 +55,7 @@ def _plan(settings: Settings, dataset: Dataset) -> tuple[set[str], list[str]]:
 
 def supported(name: str, settings: Settings, dataset: Dataset) -> bool:
     """Whether a model may be a default part of another: the data suits it, there is room, and it is not too slow."""
-    if name == "sasrec" and name not in _named(settings):
+    if name == "sasrec" and name not in named(settings):
         return False
     return _suits(name, settings, dataset) and name not in _plan(settings, dataset)[1]
 
@@ -66,7 +69,7 @@ def model_names(settings: Settings, dataset: Dataset) -> list[str]:
     """The models asked for or, by default, those that suit the data. Fails early if one cannot be fitted."""
     fitted, spared = _plan(settings, dataset)
     names = list(
-        dict.fromkeys([*(() if settings.models else filter(fitted.__contains__, DEFAULT_MODELS)), *_named(settings)])
+        dict.fromkeys([*(() if settings.models else filter(fitted.__contains__, DEFAULT_MODELS)), *named(settings)])
     )
     for name in names:
         require(name, settings, dataset)
@@ -77,7 +80,7 @@ def model_names(settings: Settings, dataset: Dataset) -> list[str]:
     n_items, megabytes = dataset.counts["items"], _megabytes(fitted, settings, dataset)
     if megabytes > settings.train.max_model_mb:
         raise InputError(
-            f"these models would broadcast about {megabytes:,.0f} MB for {n_items:,} items. "
+            f"these models would take about {megabytes:,.0f} MB in each worker for {n_items:,} items. "
             "Name fewer with --models, lower their factors, or raise train.max_model_mb"
         )
     if spared:

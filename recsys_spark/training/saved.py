@@ -27,7 +27,7 @@ class SavedModels:
     def __init__(self, folder: Folder) -> None:
         self.id, self.location, self.manifest = folder.id, folder.location, folder.manifest
         self.champion: str = self.manifest["champion"]
-        self.names: list[str] = self.manifest["models"]  # those asked for; the non-personal lists are always saved
+        self.names: list[str] = self.manifest["models"]  # those that are scored by default; `scorers` may hold more
         self.learned: list[str] = self.manifest["learned"]  # the networks with a table of user vectors
         self.fallback: str = self.manifest["fallback"]  # the non-personal list that did best on validation
 
@@ -68,7 +68,7 @@ class SavedModels:
 
     def require(self, name: str) -> str:
         if not self.has(name):
-            raise InputError(f'the model "{name}" was not trained; there are {", ".join(self.names)}')
+            raise InputError(f'the model "{name}" was not trained; there are {", ".join(self.scorers)}')
         return name
 
 

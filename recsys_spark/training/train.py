@@ -15,7 +15,7 @@ from recsys_spark.scoring.lists import NON_PERSONAL
 from recsys_spark.scoring.reranker import Reranker
 from recsys_spark.scoring.scorer import Refresh
 from recsys_spark.storage.output import Output
-from recsys_spark.training import experiments, model_set, saved
+from recsys_spark.training import experiments, model_set, saved, screening
 from recsys_spark.training.champion import best_fallback, choose
 from recsys_spark.training.saved import SavedModels
 
@@ -49,7 +49,10 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         slices, test_slices = experiment.hold_out(dataset.slices)
         context = experiment.context(slices)
         non_personal = list(filter(context.supports, NON_PERSONAL))
-        models = {name: context.tuned(name) for name in dict.fromkeys([*names, *non_personal])}
+        wanted = list(dict.fromkeys([*names, *non_personal]))
+        screen = screening.Screening(context) if screening.applies(settings, dataset) else None
+        models = screen.tuned(wanted) if screen else {name: context.tuned(name) for name in wanted}
+        names = [name for name in names if name in models]
         with timed("evaluate", experiment.timings):
             fits = {name: context.validation.fitted(model) for name, model in models.items()}
             validation = dict(zip(fits, context.validation.results(list(fits.values())), strict=True))
@@ -57,27 +60,28 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             fallback = best_fallback(with_cold_users, [models[name] for name in non_personal])
             order = sorted(models, key=lambda name: (-np.nan_to_num(validation[name].value("ndcg")), models[name].cost))
             published = current.manifest["champion"] if current else None
-            champion, reason = choose(
-                {name: validation[name] for name in names}, settings, published, dataset.later_visits
-            )
-            if "content" in names and not settings.champion and not dataset.items().count[listing.allowed].any():
-                champion, reason = "content", "only items with no events may be listed"
+            only_new = not dataset.items().count[listing.allowed].any()
+            candidates = {name: validation[name] for name in names}
+            champion, reason = choose(candidates, settings, published, dataset.later_visits, only_new)
             # Test metrics use the validation fit, with validation events added to each history and to the item counts.
             test_evaluator = experiment.evaluator(slices, test_slices)
             refresh = Refresh(test_evaluator.items)
             test = dict(zip(order, test_evaluator.results([refresh(fits[name][0]) for name in order]), strict=True))
         del fits, refresh  # with a large catalogue, the fits are most of the driver's memory
-        parts = {part for model in models.values() for part in model.dependencies()}
+        refitted = screen.refitted(models, validation, champion) if screen else models
+        parts = {part for model in refitted.values() for part in model.dependencies()}
         context.validation.forget(*(model for name, model in models.items() if name not in parts))
         everything, final = experiment.loaded.of(dataset.slices), {}
-        for name in sorted(order, key=lambda name: models[name].cost):
+        for name in sorted(refitted, key=lambda name: models[name].cost):
             with timed(f"refit {name}", experiment.timings):
-                final[name] = everything.fitted(models[name])
+                final[name] = everything.fitted(refitted[name])
     splits = {"validation": validation, "test": test}
+    names = [name for name in order if name in names]
     manifest = {
         "key": key,
         "settings_hash": settings_hash(settings),
-        "models": [name for name in order if name in names],
+        "models": screen.scored(names, champion) if screen else names,
+        "notes": screen.notes if screen else [],
         "champion": champion,
         "champion_reason": reason,
         "fallback": fallback,
@@ -95,4 +99,4 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         "reader": stream.reader() if context.curves else None,
         "timings": experiment.timings,
     }
-    return saved.save(output, dataset, {name: final[name] for name in order}, manifest)
+    return saved.save(output, dataset, {name: final[name] for name in order if name in final}, manifest)

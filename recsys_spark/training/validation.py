@@ -17,8 +17,8 @@ class Validation:
         return any(evaluator.can_evaluate(objective) for _, evaluator in self.folds)
 
     def fit(self, model: Model) -> list[Scorer]:
-        """A newly fitted scorer for each fold. The fits are not cached."""
-        return [model.fit(data) for data, _ in self.folds]
+        """A scorer for each fold. New fits are not cached."""
+        return [data.fitted(model, keep=False) for data, _ in self.folds]
 
     def fitted(self, model: Model) -> list[Scorer]:
         """A scorer for each fold, fitted once and then cached."""

@@ -17,16 +17,8 @@ from planted import manifest, planted, table, write
 
 ROOT = Path(__file__).parents[2]
 SPARK = Path(pyspark.__file__).parent
-MODELS = (
-    "--models",
-    "als,svd,ncf,two_tower,ranker",
-    "--set",
-    "champion=ranker",
-    "--set",
-    "ncf.epochs=2",
-    "--set",
-    "two_tower.epochs=2",
-)
+MODELS = "--models=als,svd,ease,graph,ncf,two_tower,ranker", "--set=champion=ranker"
+SETTINGS = "ncf.epochs=2 two_tower.epochs=2 train.max_rows=3600 train.judged_users=500 train.trials=1 ranker.lessons=1"
 
 
 def free_port():
@@ -98,7 +90,7 @@ def cluster(tmp_path):
 
 def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(cluster, tmp_path):
     (url, workers), data = cluster, write(tmp_path / "data", *planted(users=3000))
-    job = ["--ratings", data, *MODELS]
+    job = ["--ratings", data, *MODELS, *(f"--set={each}" for each in SETTINGS.split())]
     subprocess.run([sys.executable, "-m", "recsys_spark", "run", *job, "--output", tmp_path / "local"], check=True)
 
     venv.create(tmp_path / "bare")
@@ -114,18 +106,24 @@ def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(clust
     local_path = subprocess.run([*submit, ROOT / "jobs/train.py", *job, "--output", tmp_path / "lost"], **options)
     assert local_path.returncode == 2 and not (tmp_path / "lost/datasets").exists()
     shared = (tmp_path / "cluster").as_uri()
-    subprocess.run([*submit, ROOT / "jobs/train.py", *job, "--output", shared], check=True, **options)
-
-    # Python runs on an executor only inside a task, so its first appearance is the middle of the scoring job.
-    scoring = subprocess.Popen([*submit, ROOT / "jobs/score.py", *job, "--output", shared], **options)
-    while not (victim := busy_executor(workers)):
-        assert scoring.poll() is None
-        time.sleep(0.05)
-    kill_all(victim)
-    assert scoring.wait(600) == 0
+    with subprocess.Popen(
+        [*submit, ROOT / "jobs/run.py", *job, "--output", shared], stdout=subprocess.PIPE, text=True, **options
+    ) as run:
+        # Each kill lands in the step after that line: in the fit of `svd`, which is in Spark, and in the scoring job.
+        for line, delay in (("fit als:", 2), ("backtest:", 0.5)):
+            assert any(line in each for each in run.stdout)
+            time.sleep(delay)
+            while not (victim := busy_executor(workers)):
+                assert run.poll() is None
+                time.sleep(0.05)
+            kill_all(victim)
+        rest = run.stdout.read()
+    assert run.returncode == 0, rest
 
     log = (tmp_path / "master.log").read_text()
-    assert "Registering app named-by-the-user" in log and "because it is EXITED" in log
+    assert "Registering app named-by-the-user" in log and log.count("because it is EXITED") >= 2
+    compiled = [each.stat().st_mtime for each in tmp_path.glob("*/app-*/*/executors/recsys_spark/kernels/*/least*.nbc")]
+    assert compiled and max(compiled) < (ROOT / "dist/executors.tar.gz").stat().st_mtime  # none was compiled there
     assert not list(tmp_path.glob("*/app-*/*/executors/tensorflow*")) and list(
         tmp_path.glob("*/app-*/*/executors/numba")
     )
@@ -137,5 +135,5 @@ def test_a_cluster_gives_local_modes_lists_even_when_an_executor_is_killed(clust
         )
         pd.testing.assert_frame_equal(
             *(each.sort_values(list(local.columns[:3]), ignore_index=True) for each in (local, remote)),
-            rtol=1e-5,  # executors compile the kernels afresh, which may change a score's last bit
+            rtol=1e-5,  # a kernel that was compiled elsewhere may change a score's last bit
         )

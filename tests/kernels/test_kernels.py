@@ -130,7 +130,10 @@ def test_balancing_keeps_the_dot_products_and_reaches_the_least_norm(shape):
     users, items = (random.standard_normal((rows, 8), np.float32) * random.random(8, np.float32) for rows in shape)
     users *= 30
     dots = users @ items.T
-    diagonal = balance(users, items)
+    values, basis = np.linalg.eigh(users.T.astype(float) @ users)
+    users, items = (side @ basis.astype(np.float32) for side in (users, items))
+    change, diagonal = balance(values.clip(0), items)
+    users = users @ change
     np.testing.assert_allclose(items.T @ items, np.diag(diagonal), atol=0.01 * diagonal.max())
     np.testing.assert_allclose(users @ items.T, dots, atol=0.01)
     assert np.square(users).sum() + np.square(items).sum() == pytest.approx(2 * np.linalg.norm(dots, "nuc"), rel=0.01)

@@ -106,15 +106,15 @@ def test_a_hadoop_error_in_retention_leaves_the_run_published_and_the_status_don
     assert status["state"] == "done" and status["run_id"] == status["published_run_id"] == current(output)["run_id"]
 
 
-@pytest.mark.parametrize("failing", ["view", "pointer"])
-def test_a_failed_publish_leaves_every_view_on_the_published_run(
+@pytest.mark.parametrize("failing", ["table", "pointer"])
+def test_a_failed_publish_leaves_every_catalog_table_on_the_published_run(
     output, recsys, spark, shop, tmp_path, monkeypatch, failing
 ):
     first, sql, write_json = current(output), SparkSession.sql, Location.write_json
     spark.sql(f"CREATE SCHEMA {failing}s LOCATION '{tmp_path}/warehouse'")
     given = "--output", output, "--set", f"store.catalog_schema={failing}s"
     recsys("rollback", first["run_id"], *given)
-    if failing == "view":
+    if failing == "table":
         monkeypatch.setattr(
             SparkSession, "sql", lambda self, text: 1 / 0 if ".popular_items" in text else sql(self, text)
         )

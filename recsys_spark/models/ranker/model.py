@@ -6,8 +6,10 @@ those folds, which does not carry over to next week. So the linear model learns 
 it. Their loss is cross-entropy, which ranks as well here as LambdaRank and trains faster.
 """
 
+import os
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 from pydantic import Field
@@ -33,12 +35,21 @@ FEW_GROUPS = 500  # with fewer query groups, more than three folds are used
 MIN_GROUPS = 50  # with fewer, nothing is learned, and the retrievers' ranks are fused
 
 
+def _lightgbm() -> ModuleType:
+    # OpenMP reads this as it loads. Its threads would otherwise spin for long, waiting for one that has lost its core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    import lightgbm
+
+    return lightgbm
+
+
 class Ranker(Composite):
     name = "ranker"
     cost = 90
     space = {"trees": (75, 150, 300), "leaves": (8, 16, 32), "candidates": (20, 40, 80), "trust": (0.3, 0.7, 1.0)}
     searched = ("trust",)
     exhaustive = True  # the trials share one fit, and their features are computed once
+    trials_refit = False
 
     retrievers: tuple[str, ...] | None = setting(
         None,
@@ -70,11 +81,13 @@ class Ranker(Composite):
     )
 
     groupings: tuple[attributes.Grouping, ...] = Field((), exclude=True)  # set by `tune`
+    # Learn from the slice before the newest, for which validation has fitted the retrievers already.
+    learns_from_validation: bool = Field(False, exclude=True)
 
     @classmethod
     def check_libraries(cls) -> None:
         try:
-            import lightgbm  # noqa: F401
+            _lightgbm()
         except OSError as error:
             raise RecsysError(
                 f"ranker needs LightGBM, which cannot load ({error}). Install OpenMP: `apt-get install libgomp1`, "
@@ -133,7 +146,7 @@ class Ranker(Composite):
 
     def _folds(self, data: Training, names: tuple[str, ...]) -> list[QueryGroups]:
         folds: list[QueryGroups] = []
-        n_groups = 0
+        n_groups, data = 0, data.before_newest() if self.learns_from_validation else data
         while len(data.slices) > 1 and n_groups < 0.4 * self.users:
             if len(folds) >= (self.lessons or 3) and (self.lessons or n_groups >= FEW_GROUPS):
                 break
@@ -147,8 +160,7 @@ class Ranker(Composite):
         return folds
 
     def _trained(self, data: Training) -> Reranker:
-        import lightgbm
-
+        lightgbm = _lightgbm()
         reranker, none = self._untrained(data), np.empty(0, np.int32)
         no_users = Batch.unseen(data.rows.take(none), data.n_items)
         names = tuple(dict(reranker.all_features(no_users, none.astype(np.int64), none)))
