@@ -1,6 +1,6 @@
 """How time and memory grow, on generated data of awkward shapes.
 
-python benchmarks/growth.py [users] [items] [shop] [skew] [jobs]
+python benchmarks/growth.py [users] [items] [events] [shop] [skew] [jobs]
 """
 
 import json
@@ -29,6 +29,13 @@ def users(scratch):
 def items(scratch):
     """The default run on a million items."""
     by_stage([*RECSYS, "run", "--ratings", shaped(30_000, 1_000_000, 3_000_000), "--output", scratch])
+
+
+def events(scratch):
+    """`als` and `ease`, fitted in Spark, on 130 million ratings in Parquet."""
+    size = "--users", 1_300_000, "--movies", 83_000, "--density", 100 / 83_000
+    file = generated("130m", *size, "--format", "parquet") / "ratings.parquet"
+    by_stage([*RECSYS, "run", "--ratings", file, "--output", scratch, "--models=als,ease", "--set=train.trials=1"])
 
 
 def shop(scratch):
@@ -65,7 +72,7 @@ def jobs(scratch):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("users", "items", "shop", "skew", "jobs"):
+    for name in sys.argv[1:] or ("users", "items", "events", "shop", "skew", "jobs"):
         print(f"\n{globals()[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             globals()[name](Path(folder))

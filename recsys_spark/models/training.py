@@ -181,14 +181,11 @@ class Training:
         key = name, self.slices
         return self._loaded.cache.get(slot or key, compute, key)
 
-    def before_newest(self) -> "Training":
-        return Training(self._loaded, self.slices[1:])
-
     def hold_out(self) -> tuple["Training", Interactions, Interactions]:
         """Hold out the newest slice, as validation does: returns the earlier data, user histories and target events."""
         earlier, later_visits = self.slices[1:], self._loaded.dataset.later_visits
         sides = hold_out(self._loaded.users, earlier, self.slices[:1], later_visits, self.scale.rated)
-        return self.before_newest(), *sides
+        return Training(self._loaded, earlier), *sides
 
     def fitted(self, model: "Model", keep: bool = True) -> Scorer:
         """`model.fit`, done once however many models ask for it."""

@@ -71,7 +71,7 @@ class Screening:
             best = max(result.value("ndcg") for result in results.values())
             weak = {name for name in models.keys() - needed if results[name].value("ndcg") < HOPELESS * best}
             parts = tuple(part for part in ranker.parts if part.name not in weak or self._helps(ranker, part.name))
-            kept["ranker"] = ranker.with_params(parts=parts, learns_from_validation=True)
+            kept["ranker"] = ranker.with_params(parts=parts)
         parts_of_kept = {part.name for model in kept.values() for part in getattr(model, "parts", ())}
         kept = {name: kept.get(name, model) for name, model in models.items() if name in {*kept, *parts_of_kept}}
         if dropped := [name for name in models if name not in kept]:

@@ -81,8 +81,6 @@ class Ranker(Composite):
     )
 
     groupings: tuple[attributes.Grouping, ...] = Field((), exclude=True)  # set by `tune`
-    # Learn from the slice before the newest, for which validation has fitted the retrievers already.
-    learns_from_validation: bool = Field(False, exclude=True)
 
     @classmethod
     def check_libraries(cls) -> None:
@@ -146,7 +144,7 @@ class Ranker(Composite):
 
     def _folds(self, data: Training, names: tuple[str, ...]) -> list[QueryGroups]:
         folds: list[QueryGroups] = []
-        n_groups, data = 0, data.before_newest() if self.learns_from_validation else data
+        n_groups = 0
         while len(data.slices) > 1 and n_groups < 0.4 * self.users:
             if len(folds) >= (self.lessons or 3) and (self.lessons or n_groups >= FEW_GROUPS):
                 break
