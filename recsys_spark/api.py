@@ -52,7 +52,7 @@ class Recommender:
 
     @property
     def models(self) -> list[str]:
-        """The names of the trained models, the best on validation first."""
+        """The models that `recsys score` scores, the best on validation first. On large data, those are a few."""
         return list(self._models.names)
 
     def _scoring_run(self, model: str | None = None, **changes: Any) -> ScoringRun:

@@ -53,10 +53,10 @@ def runs(args: Namespace, values: dict[str, Any]) -> None:
 def rollback(args: Namespace, values: dict[str, Any]) -> None:
     built = config.load(values)
     output = Output(built.output)
-    replaced = output.current_if_readable()
+    target = exporting.inherited(built, output).export
     run = rollbacks.rollback(output, args.run_id, built)
     print(f"Published {run.id} again: {run.manifest['lists']['lists']:,} lists by {run.manifest['champion']}")
-    exporting.follow(output, built, replaced)
+    exporting.follow(output, target)
 
 
 def export(args: Namespace, values: dict[str, Any]) -> None:

@@ -77,11 +77,11 @@ def erase(args: Namespace, values: dict[str, Any]) -> None:
         with _attempt(args, values | {"score.users_file": None}) as (job, record):
             spark, settings, output, inputs = job
             erased_users.record(output, users_to_erase(spark, output, inputs, args.user, settings.force))
-            replaced = output.current_if_readable()
+            job = spark, exporting.inherited(settings, output), output, inputs
             finished = pipeline.run(*job)
             if finished.manifest["verdict"] == "refused":
                 log.warning("the erasure is recorded, but the stored tables hold these users until a run is published")
-            _conclude(finished, job, record, replaced)
+            _conclude(finished, job, record)
     print("Everything stored from before the erasure is deleted. Later runs drop these users from their input.")
 
 
@@ -94,8 +94,8 @@ def _print_comparison(models: SavedModels) -> None:
     print(f"New users get: {models.fallback}")
 
 
-def _conclude(finished: Folder, job: Job, record: dict[str, Any], replaced: Folder | None = None) -> None:
-    """Say how the run ended, and export it if it was published; see `exporting.follow` for `replaced`."""
+def _conclude(finished: Folder, job: Job, record: dict[str, Any]) -> None:
+    """Say how the run ended, and export it if it was published."""
     _, settings, output, _ = job
     manifest, record["run_id"] = finished.manifest, finished.id
     failed = "".join(f"\n  {check['name']}: {check['detail']}" for check in manifest["checks"] if not check["passed"])
@@ -120,4 +120,4 @@ def _conclude(finished: Folder, job: Job, record: dict[str, Any], replaced: Fold
         first = job[0].read.parquet((finished.location / "recommendations").pattern).select(schema.USER_ID).head()
         user = shlex.quote(str(first[0])) if first else "ID"
         print(plain(f"Next: recsys recommend --user {user} --output {shlex.quote(redact(settings.output))}"))
-        exporting.follow(output, settings, replaced)
+        exporting.follow(output, settings.export)

@@ -13,6 +13,7 @@ from recsys_spark.core.settings_group import SettingsGroup, as_table, setting
 
 MAX_TOP_N = 1000
 MAX_BOOST = 20
+_SECRET_IN_URL = r"(password|pwd|secret|token|(access|api|private)_?key)\s*=(?!\$\{)|://[^/@;]*:[^/@;]*@|^jdbc:oracle:\w+:[^@]*/[^@]+@"
 PLAIN_FORMATS = "parquet", "orc", "avro", "csv", "json", "jsonl"  # files, with no log that commits them
 LIST_FILE = "list_file"  # the `source` of a list that was made elsewhere
 
@@ -364,8 +365,11 @@ class Export(SettingsGroup):
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
         to = self.to or ""
-        if re.search(r"(?i)(password|pwd)\s*=|://[^/@]*:[^/@]*@|^jdbc:oracle:\w+:[^@]*/[^@]+@", to):
-            raise ValueError("export.to holds a password. Take it out, and put it in RECSYS_EXPORT_PASSWORD")
+        if re.search(_SECRET_IN_URL, to, re.IGNORECASE):
+            raise ValueError(
+                "export.to holds a secret. Put a password in RECSYS_EXPORT_PASSWORD, and write any other as ${NAME}, "
+                "which is read from the environment"
+            )
         if re.match(r"(postgres(ql)?|mysql|mariadb|sqlserver|redshift|snowflake)://", to):
             raise ValueError("a database is named by its JDBC URL, such as jdbc:postgresql://host:5432/name")
         if to.startswith("table:") and not re.fullmatch(r"table:\w+(\.\w+)?", to):

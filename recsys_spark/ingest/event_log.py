@@ -95,7 +95,9 @@ def staged(
         )
         return stage.checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), folder, source), seen.get
 
-    table, found = kept.staged(raw, write, (feedback, pattern, semicolons), scratch) if kept else write(raw, scratch)
+    table, found = (
+        kept.staged(raw, write, (feedback, pattern, semicolons, *weights), scratch) if kept else write(raw, scratch)
+    )
     ignored.check_all(raw, reading, data, source.name)[2](found)
     if found.get("all") and found["untimed"] == found["all"]:
         source.ignore(TIMESTAMP)
@@ -188,7 +190,7 @@ def _measures(wanted: Column, priced: bool) -> dict[str, Column]:
         "negative": F.count_if(value < 0),
         "future": F.count_if(when > time.time() + 2 * DAY),
         "early": F.count_if(when < YEAR_1980),
-        "low": F.min(value),
+        "low": F.min(F.nanvl(value, F.lit(None))),
         "high": F.max(F.nanvl(value, F.lit(None))),
         "first": F.min(when),
         "last": F.max(when),

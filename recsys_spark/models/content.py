@@ -5,18 +5,41 @@ vector f. The solve covers the most rated items; for the others, F'F is taken as
 """
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 
 from recsys_spark.core.settings_group import setting
+from recsys_spark.core.threads import thread_map
 from recsys_spark.features.terms import TERMS_PER_ITEM, Vocabulary
-from recsys_spark.kernels.sparse_products import csr, pruned_product
+from recsys_spark.kernels.sparse_products import csr, keep_largest
 from recsys_spark.models.base import Model
+from recsys_spark.models.closed_form import cholesky
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.content import ContentProfile
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.weighting import Weighting
 
 KEPT = 100  # weights for each item
+
+
+def _strongest_terms(left: np.ndarray, right: sparse.csr_matrix, items: np.ndarray, n_items: int) -> sparse.csr_matrix:
+    """The `KEPT` largest entries in each row of `left @ right`, as the rows of these items."""
+    terms = np.unique(right.indices)
+    used, kept = right[:, terms].T.tocsr(), min(KEPT, len(terms))
+    columns, values = np.empty((len(items), kept), np.int32), np.empty((len(items), kept), np.float32)
+
+    def choose(start: int) -> None:
+        rows = slice(start, start + 64)
+        dense = np.ascontiguousarray((used @ left[rows].T).T, np.float32)
+        keep_largest(dense, columns[rows])
+        values[rows] = np.take_along_axis(dense, columns[rows], axis=1)
+
+    thread_map(choose, range(0, len(items) * bool(kept), 64))
+    found = sparse.csr_matrix(
+        (values.ravel(), (np.repeat(items, kept), terms[columns.ravel()])), (n_items, right.shape[1])
+    )
+    found.eliminate_zeros()
+    return found
 
 
 class Content(Model):
@@ -37,12 +60,8 @@ class Content(Model):
         vectors, head = vocabulary.vectors(data.items.content), data.items.most_rated(self.max_items)
         own = vectors[head]
         gram = (own @ own.T).toarray()
-        gram.flat[:: len(head) + 1] += self.regularization
-        inverse = linalg.cho_solve(linalg.cho_factor(gram, check_finite=False), np.eye(len(head), dtype=np.float32))
-        placed = sparse.csr_matrix(
-            (np.ones(len(head), np.float32), (head, np.arange(len(head)))), (data.n_items, len(head))
-        )
-        fitted = placed @ pruned_product(sparse.csr_matrix(inverse), own, KEPT)
+        inverse = np.tril(lapack.spotri(cholesky(gram, self.regularization))[0].T)
+        fitted = _strongest_terms(inverse + np.tril(inverse, -1).T, own, head, data.n_items)
         term_weights = 1 / (self.regularization + np.asarray(own.power(2).sum(axis=0)).ravel())
         weighting = Weighting(data.scale, self.disliked, counts=False)
         return ContentProfile(vocabulary, weighting, term_weights.astype(np.float32), csr(fitted)).for_items(data.items)

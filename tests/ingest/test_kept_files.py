@@ -75,3 +75,15 @@ def test_bad_rows_and_suspect_columns_count_across_kept_files(night, tmp_path):
     (tmp_path / "in/2.csv").write_text("user,item,liked2\n3,2,no\n")
     with pytest.raises(InputError, match="yes or no"):
         night(**{"data.max_bad_share": 0.5})
+
+
+def test_kinds_in_another_order_and_a_file_with_no_rating_change_nothing(night, tmp_path):
+    (tmp_path / "in/0.csv").write_text("user,item,event\n1,1,glance\n1,2,enrol\n")
+    night(**{"events.weights": "glance:1,enrol:10"})
+    (tmp_path / "in/1.csv").write_text("user,item,event\n2,1,glance\n")
+    assert night(**{"events.weights": "enrol:10,glance:1"})[0].users([0]).values.tolist() == [1, 10]
+    (tmp_path / "in/1.csv").unlink()
+    for day, rows in enumerate(("1,1,4\n1,2,5\n", "2,1,0\n")):
+        (tmp_path / f"in/{day}.csv").write_text(f"user,item,rating\n{rows}")
+        dataset = night(**{"data.unrated": "0"})[0]
+    assert (dataset.scale.low, dataset.counts["unrated_rows"]) == (4, 1)

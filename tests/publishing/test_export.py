@@ -41,8 +41,9 @@ def test_a_database_follows_each_publish_rollback_and_erasure(recsys, score, out
     recsys("rollback", "--output", output)
     assert postgres.sql(RUNS) == [first] and postgres.sql("TABLE longest") == ["10"]
 
-    recsys("erase", "--user", 7, "--ratings", shop, "--output", output, "--models", "als", *postgres.options, SOME)
-    assert postgres.sql("SELECT count(DISTINCT user_id), bool_or(user_id = '7') FROM recommendations") == ["239|f"]
+    for user, options in ((5, (*postgres.options, SOME)), (6, ()), (7, ())):
+        recsys("erase", "--user", user, "--ratings", shop, "--output", output, "--models", "popularity", *options)
+    assert postgres.sql("SELECT count(DISTINCT user_id), bool_or(user_id = '7') FROM recommendations") == ["237|f"]
     assert not postgres.sql("SELECT tablename FROM pg_tables WHERE tablename ~ 'staged|model_rec'")
     assert not any(postgres.password.encode() in file.read_bytes() for file in output.rglob("*") if file.is_file())
 
@@ -91,6 +92,8 @@ def test_a_failed_export_has_its_own_status_and_changes_nothing(recsys, score, o
     [
         (["--to=jdbc:postgresql://127.0.0.1/x?password=hunter22"], "RECSYS_EXPORT_PASSWORD"),
         (["--to=jdbc:sqlserver://127.0.0.1;PWD=hunter22"], "RECSYS_EXPORT_PASSWORD"),
+        (["--to=jdbc:sqlserver://127.0.0.1;accessToken=hunter22"], "${NAME}"),
+        (["--to=jdbc:sqlserver://127.0.0.1:1;user=me@shop;accessToken=${UNSET_HERE}"], "has no UNSET_HERE"),
         (["--to=postgresql://127.0.0.1/x"], "JDBC URL"),
         (["--to=jdbc:nosuch://127.0.0.1/x"], "no JDBC driver"),
         (["--to=table:recs"], "store.catalog_schema"),
@@ -122,7 +125,7 @@ def test_a_folder_of_files_switches_whole_and_keeps_one_earlier_copy(recsys, out
     found = duckdb.sql(f"FROM read_csv('{folder}/current/recommendations/*.csv', all_varchar = true)").df()
     assert sorted(found["title"]) == sorted(table(output)["title"])
     assert (folder / current(folder)["tables"]["metrics"]).is_dir() and len(list(folder.glob("20*"))) == 2
-    recsys("export", "--output", output, "--to", folder, "--set=export.format=nosuch", status=4)
+    recsys("export", "--output", output, "--to", folder, "--set=export.format=delta", status=2)
     assert len(list((folder / "current").glob("*/*.csv"))) >= 3
 
 

@@ -4,6 +4,7 @@ Moving rows, and not renaming tables, keeps the grants, indexes and views that u
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -20,11 +21,17 @@ STAGED = "recsys_staged_"
 CONNECTIONS = 8
 
 
+def _from_environment(name: re.Match) -> str:
+    if (value := secret_from_environment(name[1])) is None:
+        raise InputError(f"export.to holds {name[0]}, and the environment has no {name[1]}")
+    return value
+
+
 class Database:
     """A connection through the driver's JVM. Tables are named without `export.prefix`."""
 
     def __init__(self, spark: SparkSession, target: Export) -> None:
-        self.url, self.prefix, jvm = str(target.to), target.prefix, spark._jvm
+        self.url, self.prefix, jvm = re.sub(r"\$\{(\w+)}", _from_environment, str(target.to)), target.prefix, spark._jvm
         given = {"user": os.environ.get("RECSYS_EXPORT_USER")}
         given["password"] = secret_from_environment("RECSYS_EXPORT_PASSWORD")
         self.options = {name: value for name, value in given.items() if value}

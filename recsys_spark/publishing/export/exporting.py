@@ -17,7 +17,7 @@ STATUS = "export.json"
 
 
 def export(output: Output, target: Export) -> Folder:
-    """Export the published run, and return it. Exports from one output take turns."""
+    """Export the published run, and return it. Exports from one output on a local disk take turns."""
     if not output.current():
         raise InputError(f"nothing is published in {output.root}")
     with (output.root / "state" / "export-lock").locked(), status.recorded(output, "export", STATUS) as record:
@@ -70,10 +70,17 @@ def by_user(lists: DataFrame) -> DataFrame:
     return lists.groupBy(*keys).agg(F.sort_array(F.collect_list(row)).alias(schema.ITEMS))
 
 
-def follow(output: Output, settings: Settings, replaced: Folder | None = None) -> None:
-    """Export the run that was just published. With no `export.to`, the one of the run it `replaced` is used."""
-    earlier = Export(**replaced.manifest["settings"].get("export", {})) if replaced else Export()
-    target = settings.export if settings.export.to else earlier
+def inherited(settings: Settings, output: Output) -> Settings:
+    """For a rollback or an erasure: with no `export.to`, the settings get the export of the published run."""
+    published = output.current_if_readable()
+    if settings.export.to or not published:
+        return settings
+    stored: dict = published.manifest["settings"].get("export", {})
+    return settings.model_copy(update={"export": Export(**stored)})
+
+
+def follow(output: Output, target: Export) -> None:
+    """Export the run that was just published, if the settings ask for that."""
     if not target.to:
         if (output.root / STATUS).exists():
             last = (output.root / STATUS).read_json().get("to")

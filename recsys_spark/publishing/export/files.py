@@ -8,7 +8,7 @@ import uuid
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.core import schema
-from recsys_spark.core.errors import InputError
+from recsys_spark.core.errors import InputError, NotExported
 from recsys_spark.storage.location import Location
 from recsys_spark.storage.output import POINTER_VERSION, Folder
 
@@ -18,7 +18,11 @@ _COPY = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}-[0-9a-f]{6}")
 _OPTIONS = {"csv": {"header": "true", "escape": '"'}}
 
 
-def _claim(folder: Location) -> None:
+def _claim(folder: Location, logged: bool) -> None:
+    """Copies and logged tables never share a folder, as each kind of export would leave the other's data behind."""
+    others = ("current.json",) if logged else schema.TABLES
+    if any((folder / name).exists() for name in others) and (folder / MARK).exists():
+        raise InputError(f"{folder} holds an export of another format; delete it, or name another folder")
     if not (folder / MARK).exists():
         if folder.exists() and (folder.children() or not folder.is_folder()):
             raise InputError(f"{folder} exists, and no export wrote it; name a new or empty folder")
@@ -27,11 +31,13 @@ def _claim(folder: Location) -> None:
 
 def replace_folder(folder: Location, form: str, run: Folder, tables: dict[str, DataFrame]) -> None:
     """Write a new copy, and then point `current.json` at it. The copy before stays for its readers."""
-    _claim(folder)
+    _claim(folder, logged=False)
     name, pointer = f"{run.id}-{uuid.uuid4().hex[:6]}", folder / "current.json"
     before, n_erased = pointer.read_json() if pointer.exists() else {}, run.manifest["data"]["erased_users"]
     for table, rows in tables.items():
         rows.write.options(**_OPTIONS.get(form, {})).save((folder / name / table).uri, form)
+    if not all((folder / name / table).exists() for table in tables):
+        raise NotExported(f"another export to {folder} ran at the same time")
     content = {"run_id": run.id, "folder": name, "erased_users": n_erased}
     pointer.write_json(
         {"format_version": POINTER_VERSION, **content, "tables": {table: f"{name}/{table}" for table in tables}}
@@ -65,7 +71,7 @@ def _holds_lists(file: Location) -> bool:
 
 def replace_logged(folder: Location, form: str, tables: dict[str, DataFrame]) -> None:
     """The format commits each table in one step. A table from an earlier export that is not among these is deleted."""
-    _claim(folder)
+    _claim(folder, logged=True)
     for name in schema.TABLES:
         if name in tables:
             tables[name].write.option("overwriteSchema", "true").save((folder / name).uri, form, "overwrite")
