@@ -54,7 +54,7 @@ def nights(scratch, models="als"):
     del table
     job = "--ratings", scratch / "in", "--output", scratch / "out", "--models", models
     first = by_stage([*RECSYS, "preprocess", *job])
-    by_stage([*RECSYS, "train", *job])
+    by_stage([*RECSYS, "train", *job, "--set=train.trials=1"])
     first += by_stage([*RECSYS, "score", *job])
     shutil.move(scratch / "new.csv", scratch / "in")
     against(first, "the second night", "score", *job)

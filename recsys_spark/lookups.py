@@ -82,9 +82,12 @@ class Lookups:
         return False
 
     @cached_property
+    def _stored(self) -> rules.Resolved | None:
+        return self.run and stored_rules.read(self.run, self.dataset.counts["items"])
+
+    @cached_property
     def items(self) -> Any:
-        items = self.dataset.items()
-        return items.with_old_stock(stored_rules.read(self.run, len(items)).old_stock) if self.run else items
+        return self.dataset.items().with_old_stock(self._stored.old_stock) if self._stored else self.dataset.items()
 
     @cached_property
     def _resolved(self) -> rules.Resolved:
@@ -92,9 +95,7 @@ class Lookups:
         given = Rules(catalogue_only=not self.run).model_copy(update=self.changed_rules)
         with resolved_rules(given, self.dataset, self.output, self.encoding) as found:
             found = replace(found, exclusions=found.exclusions and pa.Table.from_pandas(found.exclusions.toPandas()))
-        if not self.run:
-            return found
-        return stored_rules.on_top_of(stored_rules.read(self.run, len(found.allowed)), found, self.changed_rules)
+        return stored_rules.on_top_of(self._stored, found, self.changed_rules) if self._stored else found
 
     @cached_property
     def engine(self) -> ScoringEngine:

@@ -39,7 +39,7 @@ def _attempt(args: Namespace, values: dict[str, Any]) -> Iterator[tuple[Job, dic
             inputs = find_inputs(settings)
             if args.command == "score":
                 saved.required(output, settings.as_of)
-            with session.running() as spark:
+            with session.running(inputs.small) as spark:
                 yield (spark, settings, output, inputs), record
 
 

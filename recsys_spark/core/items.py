@@ -65,6 +65,7 @@ class ItemStats:
     last: np.ndarray
     now: float
     repeats: np.ndarray  # [items, REPEAT_SUMS]; zero for data with no repeats and no kinds of event
+    old_stock: np.ndarray | bool = False  # bool [items]: by what earlier runs have seen of the catalogue
 
     @classmethod
     def over(cls, content: ItemContent, totals: pa.Table, slices: tuple[int, ...], ends: list[float]) -> "ItemStats":
@@ -102,18 +103,21 @@ class ItemStats:
         """bool [items]: in the catalogue and not yet taken by anyone, unless it is known to be old stock."""
         if self.content.added is None:
             return np.zeros(len(self), bool)
-        return (self.count == 0) & ~(np.fmin(self.content.added, self.first) < self.now - NEW_DAYS * DAY)
+        return (self.count == 0) & ~(
+            self.old_stock | (np.fmin(self.content.added, self.first) < self.now - NEW_DAYS * DAY)
+        )
 
     def with_old_stock(self, old: np.ndarray) -> "ItemStats":
-        added = None if self.content.added is None else np.where(old, -np.inf, self.content.added)
-        return replace(self, content=replace(self.content, added=added)) if old.any() else self
+        return replace(self, old_stock=old)
 
     def with_unknown_item(self) -> "ItemStats":
         """A copy with one extra item that has no events and no content."""
         content = self.content.take(np.append(np.arange(len(self)), -1))
         blanks = dict.fromkeys(("count", "liked", "total", "decayed", "repeats"), 0) | {"first": np.nan, "last": np.nan}
         longer: dict = {name: np.insert(getattr(self, name), len(self), blank, 0) for name, blank in blanks.items()}
-        return replace(self, content=content, **longer)
+        return replace(
+            self, content=content, old_stock=np.append(np.broadcast_to(self.old_stock, len(self)), True), **longer
+        )
 
     def repeat_rates(self) -> tuple[np.ndarray, np.ndarray]:
         """Each item's share of buyers who bought it again, and its repeats per buyer, both shrunk to the mean."""

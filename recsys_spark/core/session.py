@@ -46,7 +46,7 @@ LOCAL_DEFAULTS = {
 }
 
 
-def _configure_jvm() -> None:
+def _configure_jvm(brief: bool) -> None:
     """Set the heap size and logging of the JVM that pyspark is about to start."""
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise RecsysError("Spark needs Java 17 or 21: install one, such as openjdk-17-jre-headless")
@@ -55,6 +55,8 @@ def _configure_jvm() -> None:
     memory = min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else sys.maxsize)
     heap_mb = max(1024, min(memory // 3 >> 20, 2048 + 512 * CORES))
     options = ["-XX:+UseParallelGC"]
+    if brief:  # the optimising compiler would take more time than it saves
+        options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=400m"]
     if not terminal.is_verbose():
         options.append(f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}")
     arguments = ["--driver-memory", f"{heap_mb}m", "--driver-java-options", " ".join(options), "pyspark-shell"]
@@ -62,11 +64,11 @@ def _configure_jvm() -> None:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
 
-def start() -> SparkSession:
+def start(brief: bool = False) -> SparkSession:
     if os.environ.keys() & {"SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"}:
         raise InputError(CONNECT_REFUSAL)
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # spark-submit has started its JVM already
-        _configure_jvm()
+        _configure_jvm(brief)
     with terminal.native_noise_hidden():
         SparkContext._ensure_initialized()  # only with a JVM does SparkConf show what the user has set
     conf = SparkConf()
@@ -82,12 +84,15 @@ def start() -> SparkSession:
 
 
 @contextmanager
-def running() -> Iterator[SparkSession]:
-    """A session for one command, with a progress bar per Spark stage. An existing session is left running."""
+def running(brief: bool = False) -> Iterator[SparkSession]:
+    """A session for one command, with a progress bar per Spark stage. An existing session is left running.
+
+    `brief` suits a small input.
+    """
     if existing := SparkSession.getActiveSession():
         yield existing
         return
-    spark = start()
+    spark = start(brief)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # pyspark's own handler calls a JVM that may be gone
     done = threading.Event()
     watcher = threading.Thread(target=_show_stages, args=(spark, done), daemon=True)

@@ -63,14 +63,12 @@ class RuleTables:
 
     def exclusions(self, path: str) -> DataFrame:
         """`user_id, excluded`"""
-        pairs = self.indexed(self.read(path, PAIRS), "rules.exclude_file")
-        return pairs.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
+        return _excluded(self.indexed(self.read(path, PAIRS), "rules.exclude_file"))
 
     def excluding(self, pairs: DataFrame, exclusions: DataFrame | None) -> DataFrame:
         """These exclusions, and more pairs of IDs."""
         found = self.indexed(self.with_own_ids(pairs)).select(USER_ID, ITEM_IDX)
-        found = found.union(exclusions.select(USER_ID, F.explode(EXCLUDED))) if exclusions else found
-        return found.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))
+        return _excluded(found.union(exclusions.select(USER_ID, F.explode(EXCLUDED))) if exclusions else found)
 
     def stock_outs(self, path: str) -> pa.Table:
         """An attribute's column, and `item_idx`."""
@@ -128,3 +126,7 @@ class RuleTables:
                         f"items out by writing try_cast({name} AS double)"
                     )
             raise InputError(f'{setting} = "{condition}": {cause}') from None
+
+
+def _excluded(pairs: DataFrame) -> DataFrame:
+    return pairs.groupBy(USER_ID).agg(F.collect_set(ITEM_IDX).alias(EXCLUDED))

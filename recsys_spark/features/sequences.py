@@ -23,6 +23,12 @@ def windows(items: np.ndarray, length: int) -> list[np.ndarray]:
     return [items[max(end - length - 1, 0) : end] for end in range(len(items), 1, -length)]
 
 
+def bias_by_place(bias: np.ndarray, width: int) -> np.ndarray:
+    """`attention_bias` as [heads, width, width], for each place of a row and each that it looks at."""
+    back, length = np.arange(width)[:, None] - np.arange(width), bias.shape[1] - 1
+    return bias[:, np.where(back < 0, length, back.clip(max=length))]
+
+
 def attention_bias(length: int, heads: int) -> np.ndarray:
     """[heads, length + 1], by how many places back an event is. Each head reaches further than the one before."""
     slopes = 2.0 ** -np.arange(heads)[:, None]

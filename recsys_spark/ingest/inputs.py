@@ -20,6 +20,10 @@ class Inputs(NamedTuple):
     catalogue: Source | None
     users: Source | None
 
+    @property
+    def small(self) -> bool:
+        return all(each.files and sum(file.size() for file in each.files.files) < 10 << 20 for each in self if each)
+
 
 def find_inputs(
     settings: Settings, ratings: DataFrame | None = None, items: DataFrame | None = None, users: DataFrame | None = None

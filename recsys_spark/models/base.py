@@ -48,6 +48,7 @@ class Model(SettingsGroup):
     space: ClassVar[dict[str, Sequence[Any]]] = {}  # the search space: each setting's values to try, in order
     searched: ClassVar[tuple[str, ...]] = ()  # the part of the space that every training searches
     exhaustive: ClassVar[bool] = False  # for cheap fits: search the full grid instead of hill climbing
+    only_if_named: ClassVar[bool] = False  # too slow to be a default part of another model
     trials_refit: ClassVar[bool] = True  # a trial of its search costs a fit over the events
 
     def fit(self, data: Training) -> Scorer:

@@ -21,6 +21,7 @@ class Sasrec(Network):
     name = "sasrec"
     needs = ("timestamps",)
     cost = 70
+    only_if_named = True
     stops_by_lists = True  # its loss turns up long before its lists stop improving
     space = {
         "dropout": (0.1, 0.3, 0.5),

@@ -15,6 +15,14 @@ from recsys_spark.core.stored import Stored
 from recsys_spark.features.pairs import Features
 from recsys_spark.kernels.topn import Ranked
 
+_Memo = dict[tuple[int, str], tuple[object, Any]]
+
+
+def _once(memo: _Memo, owner: object, what: str, compute: Callable[[], Any]) -> Any:
+    if (id(owner), what) not in memo:
+        memo[id(owner), what] = owner, compute()  # holding the owner keeps its id from being reused
+    return memo[id(owner), what][1]
+
 
 @dataclass(frozen=True, eq=False)
 class Unavailable:
@@ -47,7 +55,7 @@ class Batch:
     unavailable: Unavailable | None = None
     tired: events.Barred | None = None  # items that are listed only if nothing else is left
     given: tuple[np.ndarray, np.ndarray] | None = None  # by user: offsets, and a list made elsewhere, the best first
-    _memo: dict[tuple[int, str], tuple[object, Any]] = field(default_factory=dict)
+    _memo: _Memo = field(default_factory=dict)
 
     @classmethod
     def unseen(cls, users: Interactions, n_items: int, learned: dict[str, np.ndarray] | None = None) -> "Batch":
@@ -106,9 +114,7 @@ class Batch:
 
     def once(self, owner: object, what: str, compute: Callable[[], Any]) -> Any:
         """Cache `compute()` on this batch, for work that several steps or models share."""
-        if (id(owner), what) not in self._memo:
-            self._memo[id(owner), what] = owner, compute()  # holding the owner keeps its id from being reused
-        return self._memo[id(owner), what][1]
+        return _once(self._memo, owner, what, compute)
 
 
 @dataclass(eq=False)
@@ -175,12 +181,10 @@ class Refresh:
 
     def __init__(self, items: ItemStats, was: np.ndarray | None = None) -> None:
         self.items, self.was = items, np.arange(len(items)) if was is None else was
-        self._done: dict[int, tuple[object, Any]] = {}
+        self._done: _Memo = {}
 
     def once(self, part: object, compute: Callable[[], Any]) -> Any:
-        if id(part) not in self._done:
-            self._done[id(part)] = part, compute()  # holding the part keeps its id from being reused
-        return self._done[id(part)][1]
+        return _once(self._done, part, "", compute)
 
     def __call__(self, scorer: Scorer) -> Scorer:
         return self.once(scorer, lambda: scorer.refreshed(self.items, self.was, self))

@@ -8,7 +8,7 @@ from scipy import special
 
 from recsys_spark.core.scale import Scale
 from recsys_spark.features.items import unit_rows
-from recsys_spark.features.sequences import latest
+from recsys_spark.features.sequences import bias_by_place, latest
 from recsys_spark.scoring.scorer import Batch
 from recsys_spark.scoring.vectors import Encoded, Vectors
 
@@ -36,8 +36,7 @@ class Transformer(Vectors, kind="transformer"):
     def states(self, items: np.ndarray) -> np.ndarray:
         """[users, width], from [users, length] items that end with the latest."""
         (n_users, length), heads, width = items.shape, len(self.bias), self.embeddings.shape[1]
-        back = np.arange(length)[:, None] - np.arange(length)
-        bias, padding = self.bias[:, np.where(back < 0, length, back)], np.float32(-1e4) * (items < 0)[:, None, None, :]
+        bias, padding = bias_by_place(self.bias, length), np.float32(-1e4) * (items < 0)[:, None, None, :]
 
         def by_head(x: np.ndarray, name: str) -> np.ndarray:
             return self._dense(x, name).reshape(n_users, x.shape[1], heads, width // heads).swapaxes(1, 2)

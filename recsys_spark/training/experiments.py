@@ -110,6 +110,8 @@ def _share_within_budget(dataset: Dataset, train: Train) -> float | None:
     users = users * (sizes >= train.min_ratings)
     if not users.any():
         raise InputError("no user is left to train on: lower train.min_ratings")
+    if users.sum() < dataset.counts["users"]:
+        log.info("training on the %s users with %d or more events", f"{users.sum():,.0f}", train.min_ratings)
     share = train.max_rows / (users @ (sizes + USER_COST))
     return None if share >= 1 else max(share, max(train.judged_users, FEWEST_SAMPLED) / users.sum())
 

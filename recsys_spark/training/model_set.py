@@ -44,7 +44,8 @@ def _plan(settings: Settings, dataset: Dataset) -> tuple[set[str], list[str]]:
     if dataset.counts["events"] > LARGE and "bayesian_mf" not in asked:
         names.discard("bayesian_mf")  # it would take a fifth of the run, and seldom gives the best lists
     parts = {part for name in names for part in registry.configured(name, settings).dependencies()}
-    names = {name for name in names | (parts - {"sasrec"}) if _suits(name, settings, dataset)}
+    parts = {part for part in parts if not registry.configured(part, settings).only_if_named}
+    names = {name for name in names | parts if _suits(name, settings, dataset)}
     spared = []
     for name in _SPARED:
         if name in names and name not in asked and _megabytes(names, settings, dataset) > settings.train.max_model_mb:
@@ -55,7 +56,7 @@ def _plan(settings: Settings, dataset: Dataset) -> tuple[set[str], list[str]]:
 
 def supported(name: str, settings: Settings, dataset: Dataset) -> bool:
     """Whether a model may be a default part of another: the data suits it, there is room, and it is not too slow."""
-    if name == "sasrec" and name not in named(settings):
+    if registry.configured(name, settings).only_if_named and name not in named(settings):
         return False
     return _suits(name, settings, dataset) and name not in _plan(settings, dataset)[1]
 

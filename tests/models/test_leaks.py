@@ -9,12 +9,13 @@ import pytest
 from planted import DAY, NEW_ITEMS, RATED_ITEMS, returning, with_repeats_for, write
 
 from recsys_spark import config
+from recsys_spark.core.blocks import Blocks
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.dataset import prepare, split
 from recsys_spark.ingest.inputs import find_inputs
 from recsys_spark.models.neural import stream
 from recsys_spark.models.registry import MODELS
-from recsys_spark.models.training import Training
+from recsys_spark.models.training import Cache, Training
 from recsys_spark.scoring.mlp import Mlp
 from recsys_spark.scoring.periods import PastPopularity
 from recsys_spark.scoring.scorer import Batch
@@ -93,12 +94,14 @@ def test_held_out_events_and_the_inputs_order_never_reach_a_fit(contexts, name):
 
 
 @pytest.mark.parametrize(
-    ("leaky", "model"), [("rows", MODELS["svd"](factors=5)), ("items", MODELS["trending"](half_life_days=90))]
+    ("leaky", "model"), [("matrix", MODELS["svd"](factors=5)), ("items", MODELS["trending"](half_life_days=90))]
 )
 def test_a_planted_leak_is_caught(contexts, monkeypatch, leaky, model):
-    everything = {"rows": lambda self: self._loaded.users, "items": lambda self: self._loaded.dataset.items()}
+    everything = {"matrix": lambda self: Blocks(self._loaded.users), "items": lambda self: self._loaded.dataset.items()}
     with monkeypatch.context() as patch:
         patch.setattr(Training, leaky, property(everything[leaky]))
+        for context in contexts:
+            patch.setattr(context.data._loaded, "cache", Cache())
         scorers = [model.fit(context.data) for context in contexts]
     batch = Batch.unseen(contexts[0].data.rows, N_ITEMS)
     assert not np.array_equal(*(scorer.top(batch, 5) for scorer in scorers))

@@ -42,7 +42,7 @@ def test_a_database_follows_each_publish_rollback_and_erasure(recsys, score, out
     assert postgres.sql(RUNS) == [first] and postgres.sql("TABLE longest") == ["10"]
 
     for user, options in ((5, (*postgres.options, SOME)), (6, ()), (7, ())):
-        recsys("erase", "--user", user, "--ratings", shop, "--output", output, "--models", "popularity", *options)
+        recsys("erase", "--user", user, "--ratings", shop, "--output", output, "--models", "ease", "--force", *options)
     assert postgres.sql("SELECT count(DISTINCT user_id), bool_or(user_id = '7') FROM recommendations") == ["237|f"]
     assert not postgres.sql("SELECT tablename FROM pg_tables WHERE tablename ~ 'staged|model_rec'")
     assert not any(postgres.password.encode() in file.read_bytes() for file in output.rglob("*") if file.is_file())

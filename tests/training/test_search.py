@@ -38,7 +38,7 @@ def test_a_grid_tries_everything_and_optuna_gets_close_without_repeats():
 @pytest.mark.parametrize("given", [None, 4])
 def test_on_large_data_every_searched_setting_is_tried_though_the_first_keeps_improving(name, given):
     default, tried = MODELS[name](), []
-    data = SimpleNamespace(rows=SimpleNamespace(items=range(33_000_000)), scale=SimpleNamespace(rated=True))
+    data = SimpleNamespace(n_pairs=33_000_000, scale=SimpleNamespace(rated=True))
     validation = SimpleNamespace(
         folds=[(data, SimpleNamespace(validation_slices=(1,)))], can_evaluate=lambda _: True, remember=lambda *_: None,
         fit=lambda model: tried.append(model) or model, results=lambda fits, _: fits,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys_spark.features.items import unit_rows
-from recsys_spark.features.sequences import attention_bias
+from recsys_spark.features.sequences import attention_bias, bias_by_place
 from recsys_spark.features.terms import Vocabulary
 from recsys_spark.kernels.sparse_products import pruned_product
 from recsys_spark.models.neural.backend import keras, tf
@@ -114,8 +114,7 @@ class SequenceLearner(Learner):
         terms[filled], strengths[filled] = self.terms.indices, self.terms.data
         counts = self.data.counts
         terms, strengths, shares = map(tf.constant, (terms, strengths, (counts / counts.sum()).astype(np.float32)))
-        back = np.arange(self.width)[:, None] - np.arange(self.width)
-        bias = tf.constant(self.bias[:, np.where(back < 0, settings.length, back.clip(max=settings.length))])
+        bias = tf.constant(bias_by_place(self.bias, self.width))
 
         def step(inputs: Any, targets: Any, window: Any, drawn: Any) -> Any:
             size, counted = tf.size(inputs), tf.cast(tf.reshape(targets, [-1]) >= 0, tf.float32)
