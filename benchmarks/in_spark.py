@@ -26,6 +26,7 @@ from recsys_spark.storage.output import Output
 from recsys_spark.training import experiments
 
 PEER_SWEEPS = 6  # its fewest that reach 99% of its NDCG@10 after ten, by `speed.py spark_als:5m`
+PENALTY = 160  # what the search of `als` chooses at 33m
 
 
 @contextmanager
@@ -68,9 +69,9 @@ def speed(shape):
         prior, spread = als.eigenbasis(items), factors.spread(items, data.counts)
         target = context.ndcg(ImplicitFactors(items, data.known, prior, spread, Weighting(data.scale), 5, 0.05))
         print(f"Spark ALS: NDCG@10 {target:.4f} after {PEER_SWEEPS} sweeps, in {theirs:.0f} s", flush=True)
-        for sweeps in range(3, 11):
+        for sweeps in range(2, 7):
             started = time.perf_counter()
-            scorer = MODELS["als"](sweeps=sweeps, disliked=1).fit(data)
+            scorer = MODELS["als"](sweeps=sweeps, disliked=1, regularization=PENALTY).fit(data)
             ours, value = time.perf_counter() - started, context.ndcg(scorer)
             print(f"als in Spark: {value:.4f} after {sweeps}, in {ours:.0f} s: {theirs / ours:.1f}x", flush=True)
             if value >= target:

@@ -83,7 +83,7 @@ class Lookups:
 
     @cached_property
     def _stored(self) -> rules.Resolved | None:
-        return self.run and stored_rules.read(self.run, self.dataset.counts["items"])
+        return stored_rules.read(self.run, self.dataset.counts["items"]) if self.run else None
 
     @cached_property
     def items(self) -> Any:

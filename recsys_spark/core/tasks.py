@@ -26,7 +26,12 @@ class _ByValue:
         self.value = value
 
     def __reduce__(self) -> tuple:
-        return pickle.loads, (cloudpickle.dumps(self.value),)
+        arrays: list[pickle.PickleBuffer] = []  # kept apart, so that a worker never holds them twice
+        return _loaded, (cloudpickle.dumps(self.value, 5, arrays.append), arrays)
+
+
+def _loaded(pickled: bytes, arrays: list) -> Any:
+    return pickle.loads(pickled, buffers=arrays)
 
 
 _scope: ContextVar[ExitStack | None] = ContextVar("broadcasts", default=None)

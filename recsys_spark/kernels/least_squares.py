@@ -38,22 +38,23 @@ def solve(
 
 
 def solve_by_products(
-    products: Callable[[np.ndarray, float], np.ndarray], weights: np.ndarray, prior: np.ndarray, extra: np.ndarray,
-    out: np.ndarray, steps: int, spread: np.ndarray, reach: float,
+    start: np.ndarray, products: Callable[[np.ndarray], np.ndarray], weights: np.ndarray, prior: np.ndarray,
+    extra: np.ndarray, out: np.ndarray, steps: int, spread: np.ndarray, reach: float,
 ) -> None:  # fmt: skip
     """The steps of `solve`, for all rows at once, where their entries can be reached only through sums.
 
-    `products(v, keep)` is sum_j (keep * b_j - w_j x_j.v) x_j for each row, and `weights` is sum_j w_j.
+    For each row, `start` is sum_j (b_j - w_j x_j.out) x_j, `products(v)` is -sum_j w_j (x_j.v) x_j, and `weights` is
+    sum_j w_j.
     """
     diagonal = np.add(prior, extra[:, None], dtype=np.float32)
     scale = 1 / (diagonal + np.multiply(weights[:, None], spread, dtype=np.float32) + np.float32(1e-12))
     u = out.copy()
-    residual = products(u, 1.0) - diagonal * u
+    residual = start - diagonal * u
     direction = scale * residual
     size = np.einsum("ij,ij->i", direction, residual)
     enough = size * np.float32(1e-7) + np.float32(1e-24)
     for _ in range(steps):
-        image, before = products(direction, 0.0) - diagonal * direction, size
+        image, before = products(direction) - diagonal * direction, size
         step = np.where(size > enough, size / (np.float32(1e-30) - np.einsum("ij,ij->i", direction, image)), 0)
         u += step[:, None] * direction
         residual += step[:, None] * image
@@ -66,7 +67,7 @@ def column_products(
     rows: tuple[np.ndarray, np.ndarray], w: np.ndarray, b: np.ndarray, x: np.ndarray, biases: np.ndarray,
     v: np.ndarray, keep: float,
 ) -> np.ndarray:  # fmt: skip
-    """Those `products` for each column of a matrix whose row r has the vector x[r], and takes biases[r] off b."""
+    """sum_j (keep * (b_j - biases_j) - w_j x_j.v) x_j for each column, where x and biases go by the matrix's rows."""
     out = np.zeros(v.shape, np.float32)
     floats = (np.require(each, np.float32, ["C", "W"]) for each in (w, b, x, biases, v))
     _scatter(*rows, *floats, np.float32(keep), out, _unrolled(x))

@@ -1,12 +1,13 @@
 """What `als` and `svd` share: users' vectors that stay with their block of the matrix, and the items' step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
-from recsys_spark.core.blocks import Blocks
+from recsys_spark.core.blocks import Blocks, Sums
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.threads import thread_map
 from recsys_spark.kernels import least_squares
@@ -71,35 +72,49 @@ class UserFactors:
         return x, self.vectors[:, -1].copy()
 
 
-def _item_weights(block: UserFactors) -> tuple[np.ndarray]:
-    return (np.bincount(block.items, block.w, block.n_items),)
-
-
 def _products(bias_scale: float | None, v: np.ndarray, keep: float, block: UserFactors) -> tuple[np.ndarray]:
     rows = block.indptr, block.items
     return (least_squares.column_products(rows, block.w, block.b, *block.regressors(bias_scale), v, keep),)
 
 
+def _with_start(work: Callable, bias_scale: float | None, items: np.ndarray, block: UserFactors) -> Sums:
+    return *work(block), np.bincount(block.items, block.w, block.n_items), *_products(bias_scale, items, 1.0, block)
+
+
+def transform_users(matrix: np.ndarray, block: UserFactors) -> None:
+    transform(block.vectors, matrix)
+
+
 class ItemStep:
-    """Improves the items' vectors, given the users'."""
+    """One improvement of the items' vectors, in place, given the users'. Making it also adds up `work`, as `sums`."""
 
-    def __init__(self, users: Blocks[UserFactors], bias_scale: float | None = None) -> None:
-        self.users, self.bias_scale = users, bias_scale
+    def __init__(
+        self, users: Blocks[UserFactors], items: np.ndarray, work: Callable[[UserFactors], Sums],
+        bias_scale: float | None = None,
+    ) -> None:  # fmt: skip
+        self.users, self.items, self.bias_scale = users, items, bias_scale
+        if users.only:
+            self.sums = users.total(work)
+        else:  # the same pass over the blocks gives what the step starts from
+            found = users.total(partial(_with_start, work, bias_scale, items), items.size)
+            self.sums, (self._weights, self._start) = found[:-2], found[-2:]
 
-    @cached_property
-    def _weights(self) -> np.ndarray:
-        return self.users.total(_item_weights)[0]
+    def rotate(self, basis: np.ndarray) -> None:
+        """Turn both sides, which keeps their dot products."""
+        self.users.update(partial(transform_users, basis), cheap=True)
+        for side in (self.items,) if self.users.only else (self.items, self._start):
+            transform(side, basis)
 
-    def __call__(
-        self, items: np.ndarray, prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, reach: float = 1.0
-    ) -> None:
+    def solve(self, prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, reach: float = 1.0) -> None:
         if block := self.users.only:  # with all its users at hand, an item is solved while they are in the cache
             (indptr, rows, w, b), (x, biases) = block.by_item, block.regressors(self.bias_scale)
             targets = b if self.bias_scale is None else b - biases[rows]
-            least_squares.solve((indptr, rows), w, targets, x, prior, extra, items, STEPS, spread, reach)
+            least_squares.solve((indptr, rows), w, targets, x, prior, extra, self.items, STEPS, spread, reach)
             return
 
-        def products(v: np.ndarray, keep: float) -> np.ndarray:
-            return self.users.total(partial(_products, self.bias_scale, v, keep), v.size)[0]
+        def products(v: np.ndarray) -> np.ndarray:
+            return self.users.total(partial(_products, self.bias_scale, v, 0.0), v.size)[0]
 
-        least_squares.solve_by_products(products, self._weights, prior, extra, items, STEPS, spread, reach)
+        least_squares.solve_by_products(
+            self._start, products, self._weights, prior, extra, self.items, STEPS, spread, reach
+        )

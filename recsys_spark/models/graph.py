@@ -105,7 +105,7 @@ class Graph(Model):
         weighting, n_items = Weighting(data.scale, self.disliked), data.n_items
         rank, kept = self._rank(n_items), min(self.kept, MAX_WEIGHTS // n_items)
         with data.matrix.derived(partial(_weighted, weighting, n_items)) as n:
-            items = n.total(partial(_degrees, 0))[0].clip(1)
+            items = n.total(partial(_degrees, 0), n_items)[0].clip(1)
             n.update(partial(_normalise, items))
             width = min(rank + 16, n_items, sum(n.each(lambda block: block.shape[0])))
             values, vectors = leading_eigenvectors(n, data.random().standard_normal((n_items, width), np.float32), rank)

@@ -61,12 +61,11 @@ class Svd(Model):
         items[:, -1], items[~data.known] = 0, 0
         penalties = self.regularization * np.maximum(data.counts, 1) ** POWER
         with data.matrix.derived(partial(self._block, *data.moments, data.n_items)) as users:
-            solve_items = ItemStep(users, BIAS_SCALE)
             for _ in range(self.sweeps):
                 users.update(partial(self._solve_users, items, _with_bias(spread(items, data.counts))))
-                squares = users.total(_squares)[0] / max(data.n_pairs, 1)
                 items[:, -1] /= BIAS_SCALE
-                solve_items(items, np.zeros(self.factors + 1), penalties, _with_bias(squares))
+                step = ItemStep(users, items, _squares, BIAS_SCALE)
+                step.solve(np.zeros(self.factors + 1), penalties, _with_bias(step.sums[0] / max(data.n_pairs, 1)))
                 items[:, -1] *= BIAS_SCALE
         squares = _with_bias(spread(items, data.counts))
         return BiasedFactors(items, data.known, *data.moments, self.regularization, POWER, squares, BIAS_SCALE)

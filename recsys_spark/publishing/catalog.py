@@ -1,5 +1,7 @@
 """The published tables as external tables in Spark's catalog, which engines that share its metastore can read."""
 
+from collections.abc import Iterable
+
 from pyspark.sql import SparkSession
 
 from recsys_spark.core import schema
@@ -11,6 +13,10 @@ OURS = "Published by recsys-spark"  # a table's comment; no other table is chang
 
 def _text(value: str) -> str:
     return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def _declared(columns: Iterable[tuple[str, str]]) -> str:
+    return ", ".join(f"`{name}` {kind}" for name, kind in columns)
 
 
 def point_tables(spark: SparkSession, catalog_schema: str, folders: dict[str, Location]) -> None:
@@ -27,7 +33,7 @@ def point_tables(spark: SparkSession, catalog_schema: str, folders: dict[str, Lo
 
 
 def _point(spark: SparkSession, name: str, folder: Location | None) -> None:
-    columns = folder and spark.read.parquet(folder.pattern).schema
+    columns = folder and _declared(spark.read.parquet(folder.pattern).dtypes)
     if spark.catalog.tableExists(name):
         found = spark.catalog.getTable(name)
         if found.tableType == "VIEW":  # as release 0.1.0 made them
@@ -35,16 +41,10 @@ def _point(spark: SparkSession, name: str, folder: Location | None) -> None:
         elif found.description != OURS:
             if folder:
                 raise InputError(f"the catalog's table {name} is not ours; name another store.catalog_schema")
-        elif (
-            folder
-            and columns
-            and [(each.name, each.dataType) for each in spark.catalog.listColumns(name)]
-            == [(each.name, each.dataType.simpleString()) for each in columns]
-        ):
+        elif folder and columns == _declared((each.name, each.dataType) for each in spark.catalog.listColumns(name)):
             spark.sql(f"ALTER TABLE {name} SET LOCATION {_text(folder.uri)}")
             return
         else:
             spark.sql(f"DROP TABLE {name}")  # its files stay, as it is external
-    if folder and columns:
-        declared = ", ".join(f"`{each.name}` {each.dataType.simpleString()}" for each in columns)
-        spark.sql(f"CREATE TABLE {name} ({declared}) USING parquet COMMENT '{OURS}' LOCATION {_text(folder.uri)}")
+    if folder:
+        spark.sql(f"CREATE TABLE {name} ({columns}) USING parquet COMMENT '{OURS}' LOCATION {_text(folder.uri)}")
