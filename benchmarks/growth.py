@@ -35,7 +35,8 @@ def events(scratch):
     """`als` and `ease`, fitted in Spark, on 130 million ratings in Parquet."""
     size = "--users", 1_300_000, "--movies", 83_000, "--density", 100 / 83_000
     file = generated("130m", *size, "--format", "parquet") / "ratings.parquet"
-    by_stage([*RECSYS, "run", "--ratings", file, "--output", scratch, "--models=als,ease", "--set=train.trials=1"])
+    brief = "--set=train.trials=1", "--set=als.sweeps=3"
+    by_stage([*RECSYS, "run", "--ratings", file, "--output", scratch, "--models=als,ease", *brief])
 
 
 def shop(scratch):

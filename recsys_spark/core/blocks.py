@@ -18,7 +18,7 @@ B = TypeVar("B")
 T = TypeVar("T")
 Sums = tuple[Any, ...]  # of arrays, dense or sparse
 Prune = Callable[[sparse.csr_matrix], sparse.csr_matrix]
-DIRECT_FLOATS = 50_000_000  # if the blocks' results hold more in all, executors add them up
+DIRECT_FLOATS = 60_000_000  # if the blocks' results hold more in all, executors add them up
 
 
 class Blocks(Generic[B]):
@@ -73,7 +73,8 @@ class SparkBlocks(Blocks[B]):
 
         from recsys_spark.core.tasks import released
 
-        self._kept.append(self.rdd.persist(StorageLevel.MEMORY_AND_DISK))
+        # A block passes through the JVM as one large array, and needs the heap free. The system caches the files.
+        self._kept.append(self.rdd.persist(StorageLevel.DISK_ONLY))
         self.scope.callback(released, self.rdd.unpersist)
         return self
 

@@ -19,7 +19,7 @@ from recsys_spark.core.tasks import ParquetFiles
 from recsys_spark.dataset.dataset import Dataset
 
 # Each task sends back item-sized arrays, so it must have far more events than that to be worth its cost.
-BLOCK_EVENTS = 20_000_000
+BLOCK_EVENTS = 13_000_000
 Uncapped = tuple[Interactions, np.ndarray]  # some users' pairs, and each one's number of events
 
 
