@@ -37,7 +37,7 @@ def _packed(basket: np.ndarray, items: np.ndarray, times: np.ndarray) -> Iterato
 
 
 def _of_users(scale: Scale, timed: bool, share: float, rows: pa.RecordBatch) -> Iterator[dict]:
-    rows = rows.filter(rows[DRAW].to_numpy() < share)
+    rows = rows.filter(rows[DRAW].to_numpy() < share) if share < 1 else rows
     events = Interactions.from_arrow(rows)
     net = event_math.running(events, scale.rated).net
     orders = ragged(rows[ORDERS], np.int64)[1] if ORDERS in rows.schema.names else np.zeros(len(net), np.int64)

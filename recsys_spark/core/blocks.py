@@ -38,10 +38,14 @@ class Blocks(Generic[B]):
         """
         return self.each(work)[0]
 
+    def mapped(self, work: Callable[[B], T]) -> "Blocks[T]":
+        """A block built from each of these. In Spark, it is built again at each use."""
+        return Blocks(self.each(work)[0])
+
     @contextmanager
     def derived(self, build: Callable[[B], T]) -> Iterator["Blocks[T]"]:
         """A block built from each of these, kept until the end of the `with`."""
-        yield Blocks(self.each(build)[0])
+        yield self.mapped(build)
 
     def update(self, change: Callable[[B], object], cheap: bool = False) -> None:
         """Change each derived block in place. A `cheap` change may be made again for each use, and not be kept."""
@@ -83,7 +87,6 @@ class SparkBlocks(Blocks[B]):
             self._kept.pop(0).unpersist()
 
     def mapped(self, work: Callable[[B], T]) -> "SparkBlocks[T]":
-        """Blocks that are computed from these at each use."""
         return SparkBlocks(self.spark, self._mapped(work, self.scope), self.scope)
 
     def each(self, work: Callable[[B], T]) -> list[T]:

@@ -66,16 +66,21 @@ def forget_zip_importers() -> None:
             del sys.path_importer_cache[path]
 
 
+def whole_files(spark: SparkSession, patterns: list[str]) -> DataFrame:
+    """`path, content`"""
+    return spark.read.format("binaryFile").load(patterns).select("path", "content")
+
+
 @dataclass(frozen=True)
 class ParquetFiles:
     """Some columns of a table with lists. The JVM only moves its bytes, as Arrow decodes lists several times faster."""
 
-    files: DataFrame  # `path, content`
+    files: DataFrame  # from `whole_files`
     columns: list[str]
 
     @classmethod
     def of(cls, spark: SparkSession, patterns: list[str], columns: list[str]) -> "ParquetFiles":
-        return cls(spark.read.format("binaryFile").load(patterns).select("path", "content"), columns)
+        return cls(whole_files(spark, patterns), columns)
 
 
 def _decoded(files: Iterator[pa.RecordBatch], columns: list[str]) -> Iterator[pa.RecordBatch]:

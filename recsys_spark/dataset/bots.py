@@ -1,6 +1,8 @@
 """Limiting the weight in training of an account with far more events than any person has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,17 +21,22 @@ def event_limit(sizes: np.ndarray, users: np.ndarray) -> int:
     return max(FEWEST_EVENTS, int((busy * [20, 10]).max()))
 
 
+class Uncapped(NamedTuple):
+    pairs: Interactions
+    n_events: np.ndarray  # of each user
+
+
 @dataclass(frozen=True)
 class Cap:
     limit: int  # events
     value: float | None  # the median pair's value; None for ratings, whose values are not weights
 
     @classmethod
-    def of(cls, pairs: Interactions, rated: bool, sizes: np.ndarray | None = None) -> "Cap":
-        """If `pairs` are a sample, `sizes` has two rows: numbers of events, ascending, and how many users have each."""
-        counts, some = pairs.events.counts, pairs.values[:: len(pairs.values) // 100_000 + 1]
+    def of(cls, pairs: Interactions, rated: bool, sizes: Mapping[int, int]) -> "Cap":
+        """`pairs` may be a sample. `sizes` has, for each number of events, how many of all the users have it."""
+        some = pairs.values[:: len(pairs.values) // 100_000 + 1]
         value = None if rated or not (some > 0).any() else float(np.median(some[some > 0]))
-        return cls(event_limit(*(np.unique(counts[counts > 0], return_counts=True) if sizes is None else sizes)), value)
+        return cls(event_limit(*np.array(sorted(sizes.items()), np.int64).reshape(-1, 2).T), value)
 
     def applied(self, pairs: Interactions, n_events: np.ndarray | None = None) -> Interactions:
         """A bot keeps its latest pairs, a quarter of the limit, each with at most the median weight."""

@@ -131,7 +131,8 @@ def _write(
         plain = found["events"] == found["rows"] and not staged.packing.keeps_kinds
         totals = item_totals.item_totals(everyone, staged.scale, ends, None if plain else visit)
         totals.write.parquet((location / "item_totals").uri)
-        distributions = describe.distributions(ParquetFiles.of(spark, tables[:1], columns), staged.scale)
+        untimed = [name for name in columns if name not in (schema.TIMES, schema.SLICES)]
+        distributions = describe.distributions(ParquetFiles.of(spark, tables[:1], untimed), staged.scale)
     return {
         "as_of": settings.as_of and settings.as_of.timestamp(),
         "catalogue_ends_mid_line": ends_mid_line,

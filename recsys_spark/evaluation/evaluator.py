@@ -1,5 +1,6 @@
 """Scores models on held-out events, through the same path that publishes their lists."""
 
+import weakref
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +39,7 @@ class Evaluator:
         barred = events.among(self.truth, events.barred(self.history, listing.repeatable))
         self.relevant = self.truth.sums(wanted & ~barred).astype(int)
         self.new_targets = self.truth.where(wanted & self.items.new[self.truth.items])
+        self._listed: dict[int, np.ndarray] = {}  # by the scorer's id
         self.targets_apart: dict[str, Interactions] = {}  # whatever the rule on repeats
         if dataset.repeat_share:
             had = events.had(self.history)
@@ -71,15 +73,25 @@ class Evaluator:
                 self._add_rating_metrics(builder, result)
         return results
 
-    def _add_list_metrics(self, builders: list[ListBuilder], results: list[Result]) -> None:
+    def _lists(self, builders: list[ListBuilder]) -> list[np.ndarray]:
+        """[users, 10] items for each. They are kept while the scorer lives, as it is often evaluated again."""
+        keys = [id(builder.scorers[_EVALUATED]) for builder in builders]
+        missing = {key: builder for key, builder in zip(keys, builders, strict=True) if key not in self._listed}
+
         def work(piece: tuple[Interactions, Interactions]) -> list[np.ndarray]:
             batch = self.listing.batch(piece[0], self.allowed)
-            return [builder.lists(_EVALUATED, batch, MAIN_CUT).items for builder in builders]
+            return [builder.lists(_EVALUATED, batch, MAIN_CUT).items for builder in missing.values()]
 
-        pieces, users = thread_map(work, self._pieces), np.repeat(np.arange(len(self.truth)), MAIN_CUT)
+        pieces = thread_map(work, self._pieces) if missing else []
+        for at, (key, builder) in enumerate(missing.items()):
+            self._listed[key] = np.concatenate([np.empty((0, MAIN_CUT), int), *(piece[at] for piece in pieces)])
+            weakref.finalize(builder.scorers[_EVALUATED], self._listed.pop, key)
+        return [self._listed[key] for key in keys]
+
+    def _add_list_metrics(self, builders: list[ListBuilder], results: list[Result]) -> None:
+        users = np.repeat(np.arange(len(self.truth)), MAIN_CUT)
         novelty = -np.log2((self.items.count + 1) / (self.items.count.sum() + len(self.items)))
-        for at, result in enumerate(results):
-            items = np.concatenate([np.empty((0, MAIN_CUT), int), *(piece[at] for piece in pieces)])
+        for items, result in zip(self._lists(builders), results, strict=True):
             values = self.truth.values_of(users, items.ravel()).reshape(items.shape).astype(np.float64)
             listed, picked = items >= 0, ~np.isnan(values)
             result.ratios |= metrics.ranking(self.scale.liked(values), self.relevant)

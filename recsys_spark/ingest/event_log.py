@@ -82,7 +82,7 @@ def staged(
     packing = Packing(tuple(extras), feedback == "ratings", weights)
 
     def write(rows: DataFrame, folder: Location) -> tuple[DataFrame, dict]:
-        marked, suspicions, _ = ignored.check_all(rows, reading, data, source.name)
+        marked, suspicions = ignored.measured(rows, reading, data)
         typed, seen = clean.events(marked, feedback, data, pattern, semicolons, left_out), Observation()
         in_time = F.col(TIMESTAMP) < settings.as_of.timestamp() if settings.as_of else F.lit(True)
         wanted = F.col(PROBLEM).isNull() & in_time
@@ -95,10 +95,9 @@ def staged(
         )
         return stage.checked_write(packing.packed(rows.fillna(0.0, [TIMESTAMP])), folder, source), seen.get
 
-    table, found = (
-        kept.staged(raw, write, (feedback, pattern, semicolons, *weights), scratch) if kept else write(raw, scratch)
-    )
-    ignored.check_all(raw, reading, data, source.name)[2](found)
+    from_parts = kept and kept.staged(raw, write, (feedback, pattern, semicolons, *weights))
+    table, found = from_parts or write(raw, scratch)
+    ignored.check_all(raw, found, reading, data, source.name)
     if found.get("all") and found["untimed"] == found["all"]:
         source.ignore(TIMESTAMP)
         return staged(raw.drop(TIMESTAMP), source, settings, scratch, rejects, plain_ids, kept)

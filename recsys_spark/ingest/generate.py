@@ -4,7 +4,6 @@ Items lie in clusters of similar factors. A user moves among the clusters that s
 each, and there picks items by popularity, favouring newer ones. A rating is biases plus factors plus noise.
 """
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -180,11 +179,7 @@ def write(spark: SparkSession, world: World, folder: Location, parquet: bool) ->
     else:
         parts = folder / "_parts"
         table.write.csv(parts.uri, mode="overwrite")
-        with ratings.replacing() as draft, open(draft, "wb") as file:
-            file.write(",".join(table.columns).encode() + b"\n")
-            for part in parts.files():
-                with part.open() as rows:
-                    shutil.copyfileobj(rows, file)
+        ratings.write_joined(parts.files(), ",".join(table.columns).encode() + b"\n")
         parts.delete()
     for target, side in zip(others, world.side_tables(), strict=True):
         with target.replacing() as draft:

@@ -4,7 +4,7 @@ The same rules judge a file's first rows, before Spark starts, and then all its 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
@@ -84,12 +84,13 @@ def _quoted(name: str) -> str:
     return name if re.fullmatch(r"\w+", name) else f"\\`{name}\\`"
 
 
-def check_all(
-    raw: DataFrame, reading: Reading, data: Data, where: str
-) -> tuple[DataFrame, dict[str, Column], Callable[[Mapping], None]]:
-    """`raw` with a column that the aggregates need; the aggregates to observe; and a function that judges them."""
-    names = reading.head.names
-    found = [each for each in suspicions(reading, data) if other(names[each.at]) in raw.columns]
+def _among(raw: DataFrame, reading: Reading, data: Data) -> list[Suspicion]:
+    return [each for each in suspicions(reading, data) if other(reading.head.names[each.at]) in raw.columns]
+
+
+def measured(raw: DataFrame, reading: Reading, data: Data) -> tuple[DataFrame, dict[str, Column]]:
+    """`raw` with a column that the aggregates need, and the aggregates to observe for `check_all`."""
+    names, found = reading.head.names, _among(raw, reading, data)
     measures: dict[str, Column] = {}
     for number, each in enumerate(found):
         text = F.nullif(F.col(other(names[each.at])).cast("string"), F.lit(""))
@@ -103,16 +104,15 @@ def check_all(
         }
     # Patterns are slow, so past a task's first rows they are tried on a sample.
     row = F.monotonically_increasing_id().bitwiseAND((1 << 33) - 1)
-    marked = raw.withColumn(_SAMPLED, (row < 100_000) | (row % 61 == 0)) if found else raw
+    return raw.withColumn(_SAMPLED, (row < 100_000) | (row % 61 == 0)) if found else raw, measures
 
-    def judge(observed: Mapping) -> None:
-        for number, each in enumerate(found):
-            filled, low, high, blanks = (
-                observed.get(f"{name} {each.at}", 0) for name in ("filled", "low", "high", "blanks")
-            )
-            _judge(each, reading, data, where, observed.get(f"matching {number}", 0), filled, low != high, blanks)
 
-    return marked, measures, judge
+def check_all(raw: DataFrame, observed: Mapping, reading: Reading, data: Data, where: str) -> None:
+    for number, each in enumerate(_among(raw, reading, data)):
+        filled, low, high, blanks = (
+            observed.get(f"{name} {each.at}", 0) for name in ("filled", "low", "high", "blanks")
+        )
+        _judge(each, reading, data, where, observed.get(f"matching {number}", 0), filled, low != high, blanks)
 
 
 def other(name: str) -> str:

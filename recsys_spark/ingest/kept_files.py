@@ -49,11 +49,11 @@ class KeptFiles:
     as_of: datetime | None
     used: list[str] = field(default_factory=list)  # the parts of this input
 
-    def staged(self, raw: DataFrame, stage: Stage, how: object, folder: Location) -> tuple[DataFrame, dict]:
-        """`stage(raw, folder)`, but from parts. `how` is what else decides how a row is read."""
+    def staged(self, raw: DataFrame, stage: Stage, how: object) -> tuple[DataFrame, dict] | None:
+        """What `stage` gives for `raw`, from parts; None if it has none. `how` also decides how a row is read."""
         files = self.source.files
         if not files or self.source.query or files.files == [files.path]:  # a query may join rows of several files
-            return stage(raw, folder)
+            return None
         key = _hash(self.settings_key, how, _roles(self.source), sorted(raw.dtypes))
         left = {_hash(file.path, fingerprint): file for file, fingerprint in files.fingerprints.items()}
         parts, seen = self._reusable(key, left)
@@ -65,7 +65,7 @@ class KeptFiles:
             )
         for names in _groups(list(left), seen):
             if (some := self._raw_of([left[name] for name in names], raw)) is None:
-                return stage(raw, folder)
+                return None
             with self.output.attempt("staged") as location:
                 counts = stage(some, location / "events")[1]
                 facts = {"key": key, "files": names, "as_of": self._cut, "erased_users": len(self.erased)}

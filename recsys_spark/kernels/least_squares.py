@@ -24,14 +24,13 @@ def solve(
     extra: np.ndarray,
     out: np.ndarray,
     steps: int,
-    spread: np.ndarray | None = None,
+    spread: np.ndarray,
     reach: float = 1.0,
 ) -> np.ndarray:
     """Improve `out` by conjugate-gradient steps, then scale the change by `reach` (over-relaxation).
 
     `spread`, the mean square of each column of x, sets the diagonal preconditioner.
     """
-    spread = spread_of(x, rows[1]) if spread is None else spread
     floats = (np.ascontiguousarray(each, np.float32) for each in (w, b, x, prior, extra, spread))
     over_rows(_conjugate_gradients, rows[0], rows[1], *floats, out, steps, np.float32(reach), _unrolled(x))
     return out
@@ -77,11 +76,6 @@ def column_products(
 def _unrolled(x: np.ndarray) -> tuple:
     """A tuple's length is part of its type, so the default widths get a kernel of their own, with unrolled loops."""
     return (0,) * x.shape[1] if x.shape[1] in (32, 64) else ()
-
-
-def spread_of(x: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    sample = x[entries[:: len(entries) // 4096 + 1]]
-    return np.square(sample).sum(axis=0) / np.float32(max(len(sample), 1))
 
 
 @kernel(fastmath=FAST, _nrt=False)

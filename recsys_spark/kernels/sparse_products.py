@@ -1,5 +1,7 @@
 """Sparse products between users' interactions and item-to-item weights."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
@@ -168,8 +170,25 @@ def _add_gram_product(matrix: Csr, strip: np.ndarray, out: np.ndarray) -> None:
                 out[column, k] += value * projected[k]
 
 
+def largest_of_rows(
+    dense: Callable[[slice], np.ndarray], n_rows: int, kept: int, kind: type = np.int32
+) -> tuple[np.ndarray, np.ndarray]:
+    """[rows, kept] ascending columns, and values, of each row's largest magnitudes. `dense` gives some of the rows."""
+    columns: np.ndarray = np.empty((n_rows, kept), kind)
+    values = np.empty((n_rows, kept), np.float32)
+
+    def choose(start: int) -> None:
+        rows = slice(start, start + 64)
+        some = np.ascontiguousarray(dense(rows), np.float32)
+        _keep_largest(some, columns[rows])
+        values[rows] = np.take_along_axis(some, columns[rows], axis=1)
+
+    thread_map(choose, range(0, n_rows if kept else 0, 64))
+    return columns, values
+
+
 @kernel()
-def keep_largest(dense: np.ndarray, targets: np.ndarray) -> None:
+def _keep_largest(dense: np.ndarray, targets: np.ndarray) -> None:
     """Fill `targets` with the columns of each row's largest magnitudes.
 
     Non-negative floats sort like their bit patterns, so two histograms over the bits find the threshold.

@@ -169,12 +169,8 @@ def _dot(left: np.ndarray, row: int, right: np.ndarray, other: int) -> np.float3
     return total
 
 
-@kernel()
 def pair_dots(users: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
-    out = np.empty(len(rows), np.float32)
-    for at in range(len(rows)):
-        out[at] = _dot(users, rows[at], vectors, items[at])
-    return out
+    return pair_dots_of_each(users[None], rows, vectors, items)[0]
 
 
 @kernel()

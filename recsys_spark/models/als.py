@@ -17,7 +17,7 @@ from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import one_thread
 from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
-from recsys_spark.models.factors import STEPS, ItemStep, UserFactors, gram, spread, transform, transform_users
+from recsys_spark.models.factors import STEPS, ItemSteps, UserFactors, gram, spread, transform, transform_users
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import ImplicitFactors, implicit_terms
@@ -92,15 +92,15 @@ class Als(Model):
         items = data.random().standard_normal((data.n_items, self.factors), np.float32) * np.float32(0.1)
         items[~data.known] = 0
         with data.matrix.derived(partial(self._block, Weighting(data.scale, self.disliked), data.n_items)) as users:
-            diagonal = eigenbasis(items)
+            diagonal, step = eigenbasis(items), ItemSteps.of(users, items)
             for sweep in range(self.sweeps):
                 reach = OVER_RELAXATION if 0 < sweep < self.sweeps - 1 else 1.0
                 prior = diagonal + self.regularization
                 users.update(partial(_solve_users, items, prior, spread(items, data.counts), reach))
-                step = ItemStep(users, items, _grams)
-                diagonal, basis = _eigen(step.sums[0])
+                over_users, over_entries = step.begin(_grams)
+                diagonal, basis = _eigen(over_users)
                 step.rotate(basis)
-                squares = np.einsum("ik,ik->k", basis, step.sums[1] @ basis).clip(0) / max(data.n_pairs, 1)
+                squares = np.einsum("ik,ik->k", basis, over_entries @ basis).clip(0) / max(data.n_pairs, 1)
                 step.solve(diagonal + self.regularization, np.zeros(len(items)), squares, reach)
                 change, diagonal = balance(diagonal, items)
                 users.update(partial(transform_users, change), cheap=True)

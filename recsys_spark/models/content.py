@@ -9,9 +9,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from recsys_spark.core.settings_group import setting
-from recsys_spark.core.threads import thread_map
 from recsys_spark.features.terms import TERMS_PER_ITEM, Vocabulary
-from recsys_spark.kernels.sparse_products import csr, keep_largest
+from recsys_spark.kernels.sparse_products import csr, largest_of_rows
 from recsys_spark.models.base import Model
 from recsys_spark.models.closed_form import cholesky
 from recsys_spark.models.training import Training
@@ -26,15 +25,7 @@ def _strongest_terms(left: np.ndarray, right: sparse.csr_matrix, items: np.ndarr
     """The `KEPT` largest entries in each row of `left @ right`, as the rows of these items."""
     terms = np.unique(right.indices)
     used, kept = right[:, terms].T.tocsr(), min(KEPT, len(terms))
-    columns, values = np.empty((len(items), kept), np.int32), np.empty((len(items), kept), np.float32)
-
-    def choose(start: int) -> None:
-        rows = slice(start, start + 64)
-        dense = np.ascontiguousarray((used @ left[rows].T).T, np.float32)
-        keep_largest(dense, columns[rows])
-        values[rows] = np.take_along_axis(dense, columns[rows], axis=1)
-
-    thread_map(choose, range(0, len(items) * bool(kept), 64))
+    columns, values = largest_of_rows(lambda rows: (used @ left[rows].T).T, len(items), kept)
     found = sparse.csr_matrix(
         (values.ravel(), (np.repeat(items, kept), terms[columns.ravel()])), (n_items, right.shape[1])
     )

@@ -77,44 +77,70 @@ def _products(bias_scale: float | None, v: np.ndarray, keep: float, block: UserF
     return (least_squares.column_products(rows, block.w, block.b, *block.regressors(bias_scale), v, keep),)
 
 
-def _with_start(work: Callable, bias_scale: float | None, items: np.ndarray, block: UserFactors) -> Sums:
-    return *work(block), np.bincount(block.items, block.w, block.n_items), *_products(bias_scale, items, 1.0, block)
+def _all_of(works: list, block: UserFactors) -> Sums:
+    return tuple(each for work in works for each in work(block))
+
+
+def _item_weights(block: UserFactors) -> tuple[np.ndarray]:
+    return (np.bincount(block.items, block.w, block.n_items),)
 
 
 def transform_users(matrix: np.ndarray, block: UserFactors) -> None:
     transform(block.vectors, matrix)
 
 
-class ItemStep:
-    """One improvement of the items' vectors, in place, given the users'. Making it also adds up `work`, as `sums`."""
+@dataclass(eq=False)
+class ItemSteps:
+    """Improves the items' vectors in place, given the users'. A step is `begin`, any `rotate`, and `solve`."""
 
-    def __init__(
-        self, users: Blocks[UserFactors], items: np.ndarray, work: Callable[[UserFactors], Sums],
-        bias_scale: float | None = None,
-    ) -> None:  # fmt: skip
-        self.users, self.items, self.bias_scale = users, items, bias_scale
-        if users.only:
-            self.sums = users.total(work)
-        else:  # the same pass over the blocks gives what the step starts from
-            found = users.total(partial(_with_start, work, bias_scale, items), items.size)
-            self.sums, (self._weights, self._start) = found[:-2], found[-2:]
+    users: Blocks[UserFactors]
+    items: np.ndarray
+    bias_scale: float | None
+
+    @staticmethod
+    def of(users: Blocks[UserFactors], items: np.ndarray, bias_scale: float | None = None) -> "ItemSteps":
+        return (ItemSteps if users.only else _ItemStepsBySums)(users, items, bias_scale)
+
+    def begin(self, work: Callable[[UserFactors], Sums]) -> Sums:
+        """Returns the total of `work` over the blocks."""
+        return self.users.total(work)
 
     def rotate(self, basis: np.ndarray) -> None:
         """Turn both sides, which keeps their dot products."""
         self.users.update(partial(transform_users, basis), cheap=True)
-        for side in (self.items,) if self.users.only else (self.items, self._start):
-            transform(side, basis)
+        transform(self.items, basis)
 
     def solve(self, prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, reach: float = 1.0) -> None:
-        if block := self.users.only:  # with all its users at hand, an item is solved while they are in the cache
-            (indptr, rows, w, b), (x, biases) = block.by_item, block.regressors(self.bias_scale)
-            targets = b if self.bias_scale is None else b - biases[rows]
-            least_squares.solve((indptr, rows), w, targets, x, prior, extra, self.items, STEPS, spread, reach)
-            return
+        """With all its users at hand, an item is solved while they are in the cache."""
+        block = self.users.only
+        assert block
+        (indptr, rows, w, b), (x, biases) = block.by_item, block.regressors(self.bias_scale)
+        targets = b if self.bias_scale is None else b - biases[rows]
+        least_squares.solve((indptr, rows), w, targets, x, prior, extra, self.items, STEPS, spread, reach)
 
+
+class _ItemStepsBySums(ItemSteps):
+    """An item's users lie in many blocks, so each step of conjugate gradients is a pass over all of them."""
+
+    _weights: np.ndarray | None = None
+
+    def begin(self, work: Callable[[UserFactors], Sums]) -> Sums:
+        works = [work, partial(_products, self.bias_scale, self.items, 1.0), *[_item_weights] * (self._weights is None)]
+        sums = list(self.users.total(partial(_all_of, works), self.items.size))
+        if self._weights is None:
+            self._weights = sums.pop()
+        self._start = sums.pop()
+        return tuple(sums)
+
+    def rotate(self, basis: np.ndarray) -> None:
+        super().rotate(basis)
+        transform(self._start, basis)
+
+    def solve(self, prior: np.ndarray, extra: np.ndarray, spread: np.ndarray, reach: float = 1.0) -> None:
         def products(v: np.ndarray) -> np.ndarray:
             return self.users.total(partial(_products, self.bias_scale, v, 0.0), v.size)[0]
 
+        assert self._weights is not None
         least_squares.solve_by_products(
             self._start, products, self._weights, prior, extra, self.items, STEPS, spread, reach
         )

@@ -1,6 +1,5 @@
 """The training matrix in Spark, for a dataset that is past the driver's budget."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -15,12 +14,12 @@ from recsys_spark.core import schema
 from recsys_spark.core.blocks import SparkBlocks, one_by_one
 from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import Interactions
-from recsys_spark.core.tasks import ParquetFiles
+from recsys_spark.core.tasks import whole_files
+from recsys_spark.dataset.bots import Uncapped
 from recsys_spark.dataset.dataset import Dataset
 
 # Each task sends back item-sized arrays, so it must have far more events than that to be worth its cost.
 BLOCK_EVENTS = 13_000_000
-Uncapped = tuple[Interactions, np.ndarray]  # some users' pairs, and each one's number of events
 
 
 def _read(columns: list[str], condition: pc.Expression, file: bytes) -> pa.Table:
@@ -39,7 +38,7 @@ def _pairs(columns: list[str], least: int, slices: tuple[int, ...], rated: bool,
         pairs = as_pairs(Interactions.from_arrow(table).in_slices(slices), rated)
         parts.append(Interactions.joined([pairs]) if pairs.source else pairs)
         counts.append(pairs.events.counts)
-    return Interactions.joined(parts), np.concatenate(counts)
+    return Uncapped(Interactions.joined(parts), np.concatenate(counts))
 
 
 class SparkMatrix:
@@ -50,7 +49,7 @@ class SparkMatrix:
         folder = dataset.location / "users"
         numbers = {file.name: at for at, file in enumerate(folder.files())}
         count = 2 * -(-dataset.counts["events"] // (2 * BLOCK_EVENTS))
-        files = ParquetFiles.of(spark, [folder.pattern], dataset.columns).files.rdd
+        files = whole_files(spark, [folder.pattern]).rdd
         numbered = files.map(lambda row: (numbers[row[0].rpartition("/")[2]], bytes(row[1])))
         self._contents = numbered.values()
         self._files = numbered.keyBy(lambda file: file[0] % count).partitionBy(count, int).mapPartitions(_in_order)
@@ -60,10 +59,8 @@ class SparkMatrix:
         """Some rows of the users' table. Only those reach the driver."""
         return pa.concat_tables(one_by_one(self._contents.map(partial(_read, columns, condition))))
 
-    def pairs(self, slices: tuple[int, ...]) -> tuple[SparkBlocks[Uncapped], np.ndarray]:
-        """The pairs of these slices, kept until the next call; and users by their numbers of events, for `Cap.of`."""
+    def pairs(self, slices: tuple[int, ...]) -> SparkBlocks[Uncapped]:
+        """The pairs of these slices, kept until the next call."""
         self._held.close()
         build = partial(_pairs, self.dataset.columns, self.min_ratings, slices, self.dataset.scale.rated)
-        blocks = SparkBlocks[list[bytes]](self.spark, self._files, self._held).mapped(build).kept()
-        sizes = sum(blocks.each(lambda block: Counter(block[1][block[1] > 0].tolist())), Counter[int]())
-        return blocks, np.array(sorted(sizes.items()), np.int64).reshape(-1, 2).T
+        return SparkBlocks[list[bytes]](self.spark, self._files, self._held).mapped(build).kept()

@@ -11,7 +11,7 @@ import numpy as np
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
 from recsys_spark.models.base import Model
-from recsys_spark.models.factors import STEPS, ItemStep, UserFactors, spread
+from recsys_spark.models.factors import STEPS, ItemSteps, UserFactors, spread
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import BiasedFactors, biased_step
@@ -61,11 +61,12 @@ class Svd(Model):
         items[:, -1], items[~data.known] = 0, 0
         penalties = self.regularization * np.maximum(data.counts, 1) ** POWER
         with data.matrix.derived(partial(self._block, *data.moments, data.n_items)) as users:
+            step = ItemSteps.of(users, items, BIAS_SCALE)
             for _ in range(self.sweeps):
                 users.update(partial(self._solve_users, items, _with_bias(spread(items, data.counts))))
                 items[:, -1] /= BIAS_SCALE
-                step = ItemStep(users, items, _squares, BIAS_SCALE)
-                step.solve(np.zeros(self.factors + 1), penalties, _with_bias(step.sums[0] / max(data.n_pairs, 1)))
+                (squares,) = step.begin(_squares)
+                step.solve(np.zeros(self.factors + 1), penalties, _with_bias(squares / max(data.n_pairs, 1)))
                 items[:, -1] *= BIAS_SCALE
         squares = _with_bias(spread(items, data.counts))
         return BiasedFactors(items, data.known, *data.moments, self.regularization, POWER, squares, BIAS_SCALE)

@@ -1,5 +1,6 @@
 """The data passed to `Model.fit`: some slices of a dataset, with no access to events outside them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from recsys_spark.core.blocks import Blocks
 from recsys_spark.core.events import as_pairs
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.items import ItemStats
-from recsys_spark.dataset.bots import Cap
+from recsys_spark.dataset.bots import Cap, Uncapped
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.holdout import hold_out
 from recsys_spark.evaluation.listing import Listing
@@ -65,15 +66,19 @@ class LoadedDataset:
         return Training(self, slices)
 
 
-def _training_rows(cap: Cap, min_ratings: int, block: tuple[Interactions, np.ndarray]) -> Interactions:
+def _training_rows(cap: Cap, min_ratings: int, block: Uncapped) -> Interactions:
     """A bot's row is capped, and too short a row is empty."""
-    rows, enough = cap.applied(*block), (block[1] >= min_ratings) | (block[1] == 0)
+    rows, enough = cap.applied(*block), (block.n_events >= min_ratings) | (block.n_events == 0)
     return rows if enough.all() else rows.where(np.repeat(enough, rows.counts))
 
 
-def _bots_rows(cap: Cap, block: tuple[Interactions, np.ndarray]) -> Interactions:
-    bots = np.flatnonzero(block[1] > cap.limit)
-    return cap.applied(block[0].take(bots), block[1][bots])
+def _bots_rows(cap: Cap, block: Uncapped) -> Interactions:
+    bots = np.flatnonzero(block.n_events > cap.limit)
+    return cap.applied(block.pairs.take(bots), block.n_events[bots])
+
+
+def _sizes(block: Uncapped) -> Counter[int]:
+    return Counter(block.n_events[block.n_events > 0].tolist())
 
 
 def _sums_of_values(rows: Interactions) -> tuple[np.ndarray]:
@@ -124,14 +129,14 @@ class Training:
     def _matrix(self) -> _Matrix:
         def build() -> _Matrix:
             loaded, pairs = self._loaded, as_pairs(self._loaded.users.in_slices(self.slices), self.scale.rated)
-            block = pairs, pairs.events.counts
-            everyone, sizes = loaded.in_spark.pairs(self.slices) if loaded.in_spark else (None, None)
-            cap = Cap.of(pairs, self.scale.rated, sizes)
-            most = (block[1] if sizes is None else sizes[0]).max(initial=0)
-            trained = partial(_training_rows, cap, loaded.min_ratings if most >= loaded.min_ratings else 0)
-            rows, bots = trained(block), Interactions.joined((everyone or Blocks(block)).each(partial(_bots_rows, cap)))
-            blocks = everyone.mapped(trained) if everyone else Blocks(rows)
-            return _Matrix(rows, blocks, cap, bots.take(np.argsort(bots.user_idx)) if everyone else bots)
+            own = Uncapped(pairs, pairs.events.counts)
+            everyone = loaded.in_spark.pairs(self.slices) if loaded.in_spark else Blocks(own)
+            sizes = sum(everyone.each(_sizes), Counter[int]())
+            cap, least = Cap.of(pairs, self.scale.rated, sizes), loaded.min_ratings
+            trained = partial(_training_rows, cap, least if max(sizes, default=0) >= least else 0)
+            blocks, bots = everyone.mapped(trained), Interactions.joined(everyone.each(partial(_bots_rows, cap)))
+            rows = trained(own) if blocks.only is None else blocks.only
+            return _Matrix(rows, blocks, cap, bots.take(np.argsort(bots.user_idx)))
 
         return self.cached("rows", build, slot="rows")
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from recsys_spark.core import schema
 from recsys_spark.core.events import as_pairs
 from recsys_spark.core.ids import positions
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.schema import ITEM_ID, RANK, USER_ID
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.describe import words
@@ -173,11 +174,12 @@ def _features(trained: Manifest) -> Section:
 
 def _users(folder: Location, dataset: Dataset) -> Section:
     drawn = pa.array(np.random.default_rng(0).integers(dataset.counts["users"], size=10 * SAMPLE_USERS))
-    sizes = (dataset.location / "users").rows_with(schema.USER_IDX, drawn, [schema.ACTIVITY, schema.USER_IDX])
-    by_activity = sizes.sort_by(schema.ACTIVITY)[schema.USER_IDX].to_numpy()
-    users = dataset.users(by_activity[(np.linspace(0.3, 0.9, SAMPLE_USERS) * len(sizes)).astype(int)])
-    users = as_pairs(users, dataset.scale.rated)
-    ids = dataset.user_ids(users.user_idx)[USER_ID]
+    sample = (dataset.location / "users").rows_with(
+        schema.USER_IDX, drawn, [schema.ACTIVITY, USER_ID, *dataset.columns]
+    )
+    places = np.unique((np.linspace(0.3, 0.9, SAMPLE_USERS) * len(sample)).astype(int))
+    chosen = sample.sort_by(schema.ACTIVITY).take(places)
+    users, ids = as_pairs(Interactions.from_arrow(chosen), dataset.scale.rated), chosen[USER_ID]
     lists = (folder / "recommendations").rows_with(USER_ID, ids).sort_by(RANK)
     tables, called = [], words(dataset)
     person, thing = (each[:-1].capitalize() for each in called[:2])

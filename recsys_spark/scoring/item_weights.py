@@ -7,9 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from recsys_spark.core.interactions import offsets, positions_among
-from recsys_spark.core.threads import thread_map
 from recsys_spark.kernels import topn
-from recsys_spark.kernels.sparse_products import keep_largest, largest_weight_terms, weighted_sums
+from recsys_spark.kernels.sparse_products import largest_of_rows, largest_weight_terms, weighted_sums
 from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.weighting import Weighting
@@ -35,19 +34,8 @@ class ItemWeights(Scorer, kind="item_weights", stored_as={"position": "place"}):
     @classmethod
     def strongest(cls, dense: np.ndarray, head: np.ndarray, n_items: int, kept: int, weighting: Weighting) -> Self:
         """Keep the `kept` largest magnitudes in each row of [head, head] weights. A row is an item of the history."""
-        kept = min(kept, len(head))
-        targets = np.empty((len(head), kept), np.uint16)
-
-        def choose(start: int) -> None:
-            keep_largest(dense[start : start + 256], targets[start : start + 256])
-
-        thread_map(choose, range(0, len(head), 256))
-        return cls(
-            positions_among(head, n_items) + 1,
-            targets,
-            np.take_along_axis(dense, targets, axis=1).astype(np.float32),
-            weighting,
-        )
+        targets, weights = largest_of_rows(dense.__getitem__, len(head), min(kept, len(head)), np.uint16)
+        return cls(positions_among(head, n_items) + 1, targets, weights, weighting)
 
     def as_matrix(self) -> sparse.csr_matrix:
         """[items, items]"""

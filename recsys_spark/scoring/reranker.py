@@ -13,7 +13,6 @@ from recsys_spark.features.pairs import FUSION, Features, Pairs
 from recsys_spark.kernels import topn
 from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.log_linear import MISSING, LogLinear
-from recsys_spark.scoring.own_items import Repeats
 from recsys_spark.scoring.scorer import Batch, Refresh, Scorer, pairs_of, spread
 from recsys_spark.scoring.trees import Trees
 from recsys_spark.scoring.weighting import Weighting
@@ -68,8 +67,8 @@ class Reranker(Scorer, kind="reranker"):
         yield from pair_features.of_times(pairs, self.items, recent, current)
         for name, each in (self.retrievers | self.feature_models).items():
             yield from each.extra_features(batch, rows, items, name, pairs.best(best[name]) if name in best else None)
-            if isinstance(each, Repeats):
-                yield from each.own(batch).features(rows, items, self.lists_repeats, self.other_kinds)
+            if own := each.own(batch):
+                yield from own.features(rows, items, self.lists_repeats, self.other_kinds)
         yield from pair_features.of_genres(pairs, self.items, Weighting(self.scale, disliked=0.2).of(users), recent)
 
     def features(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from recsys_spark.core.interactions import Interactions, from_pair_keys, pair_ke
 from recsys_spark.core.items import ItemStats
 from recsys_spark.core.stored import Stored
 from recsys_spark.features.pairs import Features
+from recsys_spark.features.repeats import OwnItems
 from recsys_spark.kernels.topn import Ranked
 
 _Memo = dict[tuple[int, str], tuple[object, Any]]
@@ -140,6 +141,10 @@ class Scorer(Stored):
     ) -> Features:
         """What a ranker can use besides the score. As a retriever it is given each pair's user's `best` score."""
         return iter(())
+
+    def own(self, batch: Batch) -> OwnItems | None:
+        """For a scorer of the users' own items: what their events say about each. A ranker uses that too."""
+        return None
 
     def for_mask(self, allowed: np.ndarray, build: Callable[[], Any]) -> Any:
         """Cache an index of the allowed items. A few are kept, as reserved slots ask for the same masks in turn."""

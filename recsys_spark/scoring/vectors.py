@@ -177,7 +177,7 @@ class BiasedFactors(RatingVectors, kind="biased_factors"):
 
 def biased_step(
     rows: tuple[np.ndarray, np.ndarray], targets: np.ndarray, x: np.ndarray, regularization: float, power: float,
-    bias_scale: float, out: np.ndarray, steps: int, spread: np.ndarray | None = None,
+    bias_scale: float, out: np.ndarray, steps: int, spread: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     """One side of biased matrix factorisation, given the other as `x`, whose last column is 1."""
     x = x.copy()

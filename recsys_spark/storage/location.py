@@ -145,6 +145,13 @@ class Location:
         with self.replacing() as draft:
             draft.write_text(text, encoding="utf-8")
 
+    def write_joined(self, parts: list["Location"], header: bytes = b"") -> None:
+        with self.replacing() as draft, open(draft, "wb") as whole:
+            whole.write(header)
+            for part in parts:
+                with part.open() as stream:
+                    shutil.copyfileobj(stream, whole)
+
     def write_json(self, value: Any) -> None:
         self.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n")
 

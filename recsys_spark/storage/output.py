@@ -24,7 +24,7 @@ KINDS = "runs", "models", "datasets", "staged", "reports", "scratch"
 MANAGED = (*KINDS, "state", "current.json", "status.json", "export.json")  # the names that an output folder manages
 _OURS = "_recsys"  # this file marks a folder that may be deleted
 _OUTPUT = "_recsys_output"  # and this one the output itself, so that it is never read as input
-_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
+FOLDER_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
 
 Manifest = dict[str, Any]
 
@@ -129,7 +129,9 @@ class Output:
     def ours(self, kind: str) -> list[Location]:
         """The folders of this kind that recsys-spark created, finished or not, the newest first."""
         locations = reversed((self.root / kind).children())
-        return [location for location in locations if _ID.fullmatch(location.name) and (location / _OURS).exists()]
+        return [
+            location for location in locations if FOLDER_ID.fullmatch(location.name) and (location / _OURS).exists()
+        ]
 
     def finished(self, kind: str) -> Iterator[Folder]:
         """The finished folders of this kind, the newest first."""
@@ -137,7 +139,7 @@ class Output:
 
     def open(self, kind: str, name: str) -> Folder:
         location = self.root / kind / name
-        if not (_ID.fullmatch(name) and (location / "manifest.json").exists()):
+        if not (FOLDER_ID.fullmatch(name) and (location / "manifest.json").exists()):
             raise InputError(f"{self.root} has no {kind}/{name}")
         manifest = read_versioned(location / "manifest.json", FORMAT_VERSION)
         return Folder(location, format_1.manifest(kind, manifest) if manifest["format_version"] == 1 else manifest)

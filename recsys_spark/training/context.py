@@ -27,8 +27,7 @@ class ValidationContext:
     timings: dict[str, float]
     curves: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)  # those tuned so far
-    unsearched: set[str] = field(default_factory=set)  # these keep their default settings, if trials would need fits
-    cut_short: set[str] = field(default_factory=set)  # those of them that had settings to search
+    may_search: Callable[[Model], bool] = lambda model: True
     _started: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -73,8 +72,7 @@ class ValidationContext:
         budget = self.trials(len(space))
         if not space or (budget < 2 and not model.exhaustive) or not self.validation.can_evaluate(model.objective):
             return model
-        if model.name in self.unsearched and model.trials_refit:
-            self.cut_short.add(model.name)
+        if not self.may_search(model):
             return model
         best: list[tuple[float, M, list[Scorer]]] = []
 

@@ -132,7 +132,11 @@ def _loaded(dataset: Dataset, in_spark: "SparkMatrix | None", samples: list[pc.E
     columns = [*dataset.columns, schema.ACTIVITY, schema.DRAW, schema.NEWEST_SLICE, schema.EVALUABLE]
     read = in_spark.users if in_spark else (dataset.location / "users").read_table
     table = read(columns, reduce(operator.or_, samples)).sort_by(schema.USER_IDX)
-    found = [Interactions.from_arrow(table.filter(each)) for each in samples]
+    sizes = (len(table.select(columns[-4:]).filter(each)) for each in samples)
+    found = [
+        Interactions.from_arrow(table if size == len(table) else table.filter(each))
+        for each, size in zip(samples, sizes, strict=True)
+    ]
     del table
     pa.default_memory_pool().release_unused()
     return found

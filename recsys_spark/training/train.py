@@ -50,8 +50,8 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
         context = experiment.context(slices)
         non_personal = list(filter(context.supports, NON_PERSONAL))
         wanted = list(dict.fromkeys([*names, *non_personal]))
-        screen = screening.Screening(context) if screening.applies(settings, dataset) else None
-        models = screen.tuned(wanted) if screen else {name: context.tuned(name) for name in wanted}
+        screen = screening.of(context)
+        models = screen.tuned(wanted)
         names = [name for name in names if name in models]
         with timed("evaluate", experiment.timings):
             fits = {name: context.validation.fitted(model) for name, model in models.items()}
@@ -68,7 +68,7 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             refresh = Refresh(test_evaluator.items)
             test = dict(zip(order, test_evaluator.results([refresh(fits[name][0]) for name in order]), strict=True))
         del fits, refresh  # with a large catalogue, the fits are most of the driver's memory
-        refitted = screen.refitted(models, validation, champion) if screen else models
+        refitted = screen.refitted(models, validation, champion)
         parts = {part for model in refitted.values() for part in model.dependencies()}
         context.validation.forget(*(model for name, model in models.items() if name not in parts))
         everything, final = experiment.loaded.of(dataset.slices), {}
@@ -80,8 +80,8 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
     manifest = {
         "key": key,
         "settings_hash": settings_hash(settings),
-        "models": screen.scored(names, champion) if screen else names,
-        "notes": screen.notes if screen else [],
+        "models": screen.scored(names, champion),
+        "notes": screen.notes,
         "champion": champion,
         "champion_reason": reason,
         "fallback": fallback,

@@ -1,5 +1,7 @@
 """Pairs, returns and item statistics against a plain replay of the events."""
 
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -84,5 +86,5 @@ def test_a_bots_row_is_cut_and_its_weights_are_ordinary():
     clicks = Interactions.of(offsets(np.array([2] * 30 + [200])), items)
     clicks.times[:] = np.arange(len(items))
     pairs = events.as_pairs(clicks, rated=False)
-    capped = Cap.of(pairs, rated=False).applied(pairs)
+    capped = Cap.of(pairs, False, Counter(pairs.events.counts.tolist())).applied(pairs)
     assert capped.counts.tolist() == [2] * 30 + [25] and set(capped.values) == {1} and capped.items[-25] == 25

@@ -95,7 +95,8 @@ def pieces(rows):
 def test_conjugate_gradients_reach_the_exact_solution(system):
     rows, w, b, x = system
     prior, extra = np.linspace(1, 5, 9), np.linspace(0, 2, 32)
-    found = least_squares.solve((rows.indptr, rows.indices), w, b, x, prior, extra, np.ones((32, 9), np.float32), 12)
+    start, spread = np.ones((32, 9), np.float32), np.square(x).mean(axis=0)
+    found = least_squares.solve((rows.indptr, rows.indices), w, b, x, prior, extra, start, 12, spread)
     for row, span in pieces(rows):
         own = x[rows.indices[span]]
         exact = np.linalg.solve(own.T * w[span] @ own + np.diag(prior + extra[row]), own.T @ b[span])

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError, NotExported, secret_from_environment
-from recsys_spark.core.settings import Export
+from recsys_spark.core.export_settings import Export
 
 LEDGER = "recsys_exports"  # `table_name, run_id`: the tables that an export made, and so may replace
 STAGED = "recsys_staged_"

@@ -5,7 +5,8 @@ from pyspark.sql import functions as F
 
 from recsys_spark.core import schema, session
 from recsys_spark.core.errors import InputError, NotExported, RecsysError, cause_of, redact
-from recsys_spark.core.settings import PLAIN_FORMATS, Export, Settings
+from recsys_spark.core.export_settings import PLAIN_FORMATS, Export
+from recsys_spark.core.settings import Settings
 from recsys_spark.core.terminal import log, timed
 from recsys_spark.publishing import pointer
 from recsys_spark.publishing.export import database, files

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import uuid
 
 from pyspark.sql import DataFrame, SparkSession
@@ -10,11 +9,12 @@ from pyspark.sql import DataFrame, SparkSession
 from recsys_spark.core import schema
 from recsys_spark.core.errors import InputError, NotExported
 from recsys_spark.storage.location import Location
-from recsys_spark.storage.output import POINTER_VERSION, Folder
+from recsys_spark.storage.output import FOLDER_ID, POINTER_VERSION, Folder
 
 MARK = "_recsys_export"  # this file marks a folder whose content may be replaced
 OURS = "Exported by recsys-spark"  # a table's comment
-_COPY = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}-[0-9a-f]{6}")
+_COPY = re.compile(FOLDER_ID.pattern + "-[0-9a-f]{6}")
+_FIRST_LINE = re.compile(rf'\{{"run_id":"{FOLDER_ID.pattern}","user_id":.*"items":'.encode())
 _OPTIONS = {"csv": {"header": "true", "escape": '"'}}
 
 
@@ -56,17 +56,14 @@ def replace_file(file: Location, lines: DataFrame, scratch: Location) -> None:
     if file.exists() and not _holds_lists(file):
         raise InputError(f"{file} exists, and no export wrote it; name another file, or delete it")
     lines.write.json(scratch.uri)
-    with file.replacing() as draft, open(draft, "wb") as whole:
-        for part in scratch.files():
-            with part.open() as stream:
-                shutil.copyfileobj(stream, whole)
+    file.write_joined(scratch.files())
 
 
 def _holds_lists(file: Location) -> bool:
     if file.is_folder():
         return False
     with file.open() as stream:
-        return re.match(rb'\{"run_id":"\d{8}T\d{12}Z-[0-9a-f]{6}","user_id":.*"items":', stream.read(8192)) is not None
+        return _FIRST_LINE.match(stream.read(8192)) is not None
 
 
 def replace_logged(folder: Location, form: str, tables: dict[str, DataFrame]) -> None:
