@@ -51,6 +51,7 @@ bench: install ## the benchmarks of docs/benchmarks.md; DATA=folder adds the rea
 	$(if $(DATA),$(BIN)/python benchmarks/quality_records.py $(DATA))
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA))
 	$(BIN)/python benchmarks/speed_runs.py
+	$(BIN)/python benchmarks/speed_commands.py
 	$(BIN)/python benchmarks/in_spark.py speed 33m
 	$(BIN)/python benchmarks/growth.py
 

@@ -1,6 +1,7 @@
 """Whole runs against the plain Spark ALS script, one after the other, on generated ratings.
 
 python benchmarks/speed_runs.py [large] [untimed] [nights]
+python benchmarks/speed_runs.py release RECSYS FOLDER
 """
 
 import shutil
@@ -60,9 +61,16 @@ def nights(scratch, models="als"):
     against(first, "the second night", "score", *job)
 
 
+def release(scratch):
+    """The default run on FOLDER, against that of RECSYS, the command of an earlier release."""
+    recsys, folder = sys.argv[2:]
+    earlier = by_stage([recsys, "run", "--ratings", folder, "--output", scratch / "earlier"])
+    against(earlier, "default", "run", "--ratings", folder, "--output", scratch / "out")
+
+
 if __name__ == "__main__":
     WORK.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or ("large", "untimed", "nights"):
+    for name in ["release"] if "release" in sys.argv else sys.argv[1:] or ("large", "untimed", "nights"):
         print(f"\n{globals()[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
             globals()[name](Path(folder))

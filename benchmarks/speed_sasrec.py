@@ -4,8 +4,8 @@ python benchmarks/speed_sasrec.py DATA PYTHON [EPOCHS]
 
 PYTHON is that of an environment with `rectools[torch]`, which needs older libraries than ours. The peer has the same
 width, depth and dropout, its own full softmax, the attributes as item features, and sequences of 16. It is judged on
-the test items after each of EPOCHS epochs, and timed without that. Ours is then timed, as a whole command that also
-starts Spark and fits twice, at the fewest epochs that reach the peer's best NDCG@10.
+the test items after each of EPOCHS epochs, and timed without that. Ours has its defaults, and is timed as a whole
+command, which also starts Spark, chooses its epochs on validation, fits again and scores.
 """
 
 import json
@@ -50,7 +50,7 @@ def peer(folder, epochs):
         hits = model.recommend(test["user_id"], dataset, 10, filter_viewed=True).merge(test)
         found.append((float((1 / np.log2(hits["rank"] + 1)).sum() / len(test)), seconds))
         print(found[-1], file=sys.stderr, flush=True)
-    print(json.dumps(max(found)))
+    print(json.dumps(found))
 
 
 def main(data, python, epochs="12"):
@@ -62,17 +62,14 @@ def main(data, python, epochs="12"):
         events.to_csv(Path(scratch, "events.csv"), index=False)
         test = pd.DataFrame([(user, *items) for user, items in relevant.items()], columns=["user_id", "item_id"])
         test.to_csv(Path(scratch, "test.csv"), index=False)
-        target, theirs = json.loads(
-            subprocess.check_output([python, __file__, "--peer", scratch, epochs]).splitlines()[-1]
-        )
-        for own_epochs in (1, 2, 3, 4, 6, 10, 20):
-            started = time.perf_counter()
-            lists, _ = product(events, *options, f"--set=sasrec.epochs={own_epochs}")
-            ours, value = time.perf_counter() - started, ndcg(lists, relevant).mean()
-            if value >= target:
-                break
-    print(f"RecTools: {target:.4f} in {theirs:.0f} s")
-    print(f"sasrec: {value:.4f} after {own_epochs} epochs, in {ours:.0f} s; {theirs / ours:.1f}x as fast")
+        curve = json.loads(subprocess.check_output([python, __file__, "--peer", scratch, epochs]).splitlines()[-1])
+        started = time.perf_counter()
+        lists, _ = product(events, *options)
+        ours, value = time.perf_counter() - started, ndcg(lists, relevant).mean()
+    print("RecTools at its best: {:.4f} in {:.0f} s".format(*max(curve)))
+    print(f"sasrec: {value:.4f} in {ours:.0f} s")
+    if level := next((seconds for reached, seconds in curve if reached >= value), None):
+        print(f"RecTools reaches that in {level:.0f} s")
 
 
 if __name__ == "__main__":

@@ -147,10 +147,7 @@ class Interactions:
     def latest(self, users: np.ndarray, limit: int) -> np.ndarray:
         """bool [entries]: false for all but the `limit` latest entries of each of these users."""
         keep = np.ones(len(self.items), bool)
-        for user in users:
-            own = slice(self.indptr[user], self.indptr[user + 1])
-            scattered = self.items[own].astype(np.int64) * 2_654_435_761 % 2**32  # for equal times
-            keep[own][np.lexsort((scattered, self.times[own]))[:-limit]] = False
+        _drop_earlier(self.indptr, self.items, self.times, users, limit, keep)
         return keep
 
     def pair_starts(self) -> np.ndarray:
@@ -215,3 +212,18 @@ def _recency(first: int, last: int, indptr: np.ndarray, times: np.ndarray, out: 
             for at in range(start, stop):
                 out[order[at], 0], out[order[at], 1] = start, stop - start
             start = stop
+
+
+@kernel()
+def _drop_earlier(
+    indptr: np.ndarray, items: np.ndarray, times: np.ndarray, users: np.ndarray, limit: int, keep: np.ndarray
+) -> None:
+    for user in users:
+        start, stop = indptr[user], indptr[user + 1]
+        if stop - start > limit:
+            own = times[start:stop]
+            cut = np.partition(own, len(own) - limit)[len(own) - limit]
+            keep[start:stop] = own > cut
+            tied, room = start + np.flatnonzero(own == cut), limit - np.count_nonzero(own > cut)
+            scattered = items[tied].astype(np.int64) * 2_654_435_761 % 2**32  # for equal times
+            keep[tied[np.argsort(scattered)[len(tied) - room :]]] = True

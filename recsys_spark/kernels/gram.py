@@ -64,6 +64,26 @@ def weights_by_lag(past: float, reach: int, ahead: int) -> np.ndarray:
 
 
 @kernel()
+def events_by_item(indptr: np.ndarray, columns: np.ndarray, liking: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+    """The first five arrays of `sequence_sums`, by a counting sort. The spare column, `size`, is left out."""
+    ends = np.zeros(size + 2, np.int64)
+    for column in columns:
+        ends[column + 1] += 1
+    starts = np.cumsum(ends)[: size + 1]
+    filled, count = starts.copy(), starts[size]
+    events, liked = np.empty(count, np.int64), np.empty(count, np.float32)
+    before, left = np.empty(count, np.int32), np.empty(count, np.int32)
+    for user in range(len(indptr) - 1):
+        for at in range(indptr[user], indptr[user + 1]):
+            if columns[at] < size:
+                entry = filled[columns[at]]
+                filled[columns[at]] += 1
+                events[entry], liked[entry] = at, liking[at]
+                before[entry], left[entry] = at - indptr[user], indptr[user + 1] - 1 - at
+    return starts, events, before, left, liked
+
+
+@kernel()
 def sequence_sums(
     first: int, last: int, item_indptr: np.ndarray, events: np.ndarray, before: np.ndarray, left: np.ndarray,
     liking: np.ndarray, columns: np.ndarray, by_lag: np.ndarray, past: float, gram: np.ndarray, cross: np.ndarray,

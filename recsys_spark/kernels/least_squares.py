@@ -73,6 +73,24 @@ def column_products(
     return out
 
 
+@kernel()
+def decoded(levels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`levels[codes]`, without NumPy's copy of the codes as 64-bit numbers."""
+    out = np.empty(len(codes), np.float32)
+    for at in range(len(codes)):
+        out[at] = levels[codes[at]]
+    return out
+
+
+@kernel()
+def less_biases(b: np.ndarray, biases: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`b - biases[columns]`"""
+    out = np.empty_like(b)
+    for at in range(len(b)):
+        out[at] = b[at] - biases[np.uint32(columns[at])]
+    return out
+
+
 def _unrolled(x: np.ndarray) -> tuple:
     """A tuple's length is part of its type, so the default widths get a kernel of their own, with unrolled loops."""
     return (0,) * x.shape[1] if x.shape[1] in (32, 64) else ()

@@ -17,7 +17,7 @@ from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import one_thread
 from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
-from recsys_spark.models.factors import STEPS, ItemSteps, UserFactors, gram, spread, transform, transform_users
+from recsys_spark.models.factors import STEPS, ItemSteps, UserFactors, gram, spread, start, transform, transform_users
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
 from recsys_spark.scoring.vectors import ImplicitFactors, implicit_terms
@@ -66,6 +66,7 @@ def _grams(block: UserFactors) -> tuple[np.ndarray, np.ndarray]:
 class Als(Model):
     name = "als"
     cost = 25
+    starts_warm = True
     space = {
         "regularization": (0.3, 1.0, 3.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 640.0),
         "confidence": (1.0, 2.0, 5.0, 10.0, 20.0, 40.0),
@@ -75,7 +76,7 @@ class Als(Model):
     searched = ("regularization", "confidence", "disliked")
 
     factors: int = setting(64, "Number of latent factors.", ge=1, le=1024)
-    sweeps: int = setting(6, "Passes over users and items.", ge=1)
+    sweeps: int = setting(6, "Passes over users and items; at most 3 in a refit on large data.", ge=1)
     regularization: float = setting(40.0, "L2 penalty. Searched.", gt=0)
     confidence: float = setting(5.0, "Extra weight of an observed pair (alpha). Searched.", ge=0)
     disliked: float = setting(0.3, "Weight of a rating that is not liked, from 0 to 1. Searched.", ge=0, le=1)
@@ -84,17 +85,17 @@ class Als(Model):
         return 3 * self.factors
 
     def _block(self, weighting: Weighting, n_items: int, rows: Interactions) -> UserFactors:
-        return UserFactors.of(rows, *implicit_terms(weighting.of(rows), self.confidence), n_items, self.factors)
+        terms = partial(implicit_terms, confidence=self.confidence)
+        return UserFactors.of(rows, weighting.of(rows), terms, n_items, self.factors)
 
     @contextmanager
     def factorised(self, data: Training) -> Iterator[tuple[Blocks[UserFactors], np.ndarray]]:
         """The users' blocks, and the items' vectors."""
-        items = data.random().standard_normal((data.n_items, self.factors), np.float32) * np.float32(0.1)
-        items[~data.known] = 0
+        items, sweeps = start(data, self, self.factors, self.sweeps)
         with data.matrix.derived(partial(self._block, Weighting(data.scale, self.disliked), data.n_items)) as users:
             diagonal, step = eigenbasis(items), ItemSteps.of(users, items)
-            for sweep in range(self.sweeps):
-                reach = OVER_RELAXATION if 0 < sweep < self.sweeps - 1 else 1.0
+            for sweep in range(sweeps):
+                reach = OVER_RELAXATION if 0 < sweep < sweeps - 1 else 1.0
                 prior = diagonal + self.regularization
                 users.update(partial(_solve_users, items, prior, spread(items, data.counts), reach))
                 over_users, over_entries = step.begin(_grams)

@@ -49,6 +49,7 @@ class Model(SettingsGroup):
     searched: ClassVar[tuple[str, ...]] = ()  # the part of the space that every training searches
     exhaustive: ClassVar[bool] = False  # for cheap fits: search the full grid instead of hill climbing
     only_if_named: ClassVar[bool] = False  # too slow to be a default part of another model
+    starts_warm: ClassVar[bool] = False  # its fit uses `Training.warm_start`
     trials_refit: ClassVar[bool] = True  # a trial of its search costs a fit over the events
 
     def fit(self, data: Training) -> Scorer:

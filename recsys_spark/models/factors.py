@@ -1,19 +1,35 @@
 """What `als` and `svd` share: users' vectors that stay with their block of the matrix, and the items' step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from recsys_spark.core.blocks import Blocks, Sums
 from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.threads import thread_map
 from recsys_spark.kernels import least_squares
+from recsys_spark.models.base import Model
+from recsys_spark.models.training import Training
 
 STEPS = 2  # of conjugate gradients, from the last sweep's solution
+WARM_SWEEPS = 3
 _ROWS = 4096  # for each matrix product
+Terms = tuple[np.ndarray, np.ndarray]  # w and b
+
+
+def start(data: Training, model: Model, width: int, sweeps: int, biased: bool = False) -> tuple[np.ndarray, int]:
+    """The items' first vectors, and how many sweeps to make from them. With `biased`, the last column is a bias."""
+    if earlier := data.warm_start(model):
+        items, sweeps = earlier.vectors.copy(), min(sweeps, WARM_SWEEPS)
+    else:
+        items = data.random().standard_normal((data.n_items, width), np.float32) * np.float32(0.1)
+        items[:, width - biased :] = 0
+    items[~data.known] = 0
+    return items, sweeps
 
 
 def _pieces(side: np.ndarray) -> list[np.ndarray]:
@@ -37,30 +53,48 @@ def spread(side: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False)
 class UserFactors:
-    """A block of users. Each entry has the weight w and the target b of kernels/least_squares.py."""
+    """A block of users. Each entry has the weight w and the target b of kernels/least_squares.py.
+
+    Those take few values, so an entry holds only a code. That more than halves what each pass in Spark moves.
+    """
 
     indptr: np.ndarray
     items: np.ndarray
-    w: np.ndarray
-    b: np.ndarray
+    codes: np.ndarray
+    levels: Terms  # for each code
     n_items: int
     vectors: np.ndarray = field(repr=False)
 
     @classmethod
-    def of(cls, rows: Interactions, w: np.ndarray, b: np.ndarray, n_items: int, width: int) -> "UserFactors":
-        return cls(rows.indptr, rows.items, w, b, n_items, np.zeros((len(rows), width), np.float32))
+    def of(
+        cls, rows: Interactions, values: np.ndarray, terms: Callable[[np.ndarray], Terms], n_items: int, width: int
+    ) -> "UserFactors":
+        """`terms` gives w and b from the entries' `values`."""
+        codes, distinct = pd.factorize(values)
+        vectors = np.zeros((len(rows), width), np.float32)
+        codes = codes.astype(np.min_scalar_type(len(distinct)))
+        return cls(rows.indptr, rows.items, codes, terms(distinct), n_items, vectors)
+
+    def __getstate__(self) -> dict:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
     def counts(self) -> np.ndarray:
         return np.diff(self.indptr)
 
     @cached_property
-    def by_item(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def w(self) -> np.ndarray:
+        return least_squares.decoded(self.levels[0], self.codes)
+
+    @cached_property
+    def b(self) -> np.ndarray:
+        return least_squares.decoded(self.levels[1], self.codes)
+
+    @cached_property
+    def by_item(self) -> tuple[np.ndarray, ...]:
         """The transpose: offsets by item, users, w and b."""
-        both = np.empty(len(self.items), np.complex64)  # one transposition moves the two
-        both.real, both.imag = self.w, self.b
-        columns = sparse.csr_matrix((both, self.items, self.indptr), (len(self.vectors), self.n_items)).tocsc()
-        w, b = columns.data.real.copy(), columns.data.imag.copy()
+        columns = sparse.csr_matrix((self.codes, self.items, self.indptr), (len(self.vectors), self.n_items)).tocsc()
+        w, b = (least_squares.decoded(each, columns.data) for each in self.levels)
         return columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False), w, b
 
     def regressors(self, bias_scale: float | None) -> tuple[np.ndarray, np.ndarray]:
@@ -73,8 +107,8 @@ class UserFactors:
 
 
 def _products(bias_scale: float | None, v: np.ndarray, keep: float, block: UserFactors) -> tuple[np.ndarray]:
-    rows = block.indptr, block.items
-    return (least_squares.column_products(rows, block.w, block.b, *block.regressors(bias_scale), v, keep),)
+    rows, b = (block.indptr, block.items), block.b if keep else block.w  # it counts only with `keep`
+    return (least_squares.column_products(rows, block.w, b, *block.regressors(bias_scale), v, keep),)
 
 
 def _all_of(works: list, block: UserFactors) -> Sums:
@@ -115,7 +149,7 @@ class ItemSteps:
         block = self.users.only
         assert block
         (indptr, rows, w, b), (x, biases) = block.by_item, block.regressors(self.bias_scale)
-        targets = b if self.bias_scale is None else b - biases[rows]
+        targets = b if self.bias_scale is None else least_squares.less_biases(b, biases, rows)
         least_squares.solve((indptr, rows), w, targets, x, prior, extra, self.items, STEPS, spread, reach)
 
 

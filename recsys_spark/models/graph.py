@@ -56,14 +56,20 @@ def _strongest_links(kept: int, importance: np.ndarray, n: sparse.csr_matrix) ->
     return (pruned_product(n.T, n, kept, importance),)
 
 
-def leading_eigenvectors(n: Blocks[sparse.csr_matrix], basis: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of n'n, by subspace iteration from a random `basis`: the values, descending, and [columns, rank] vectors."""
+def leading_eigenvectors(
+    n: Blocks[sparse.csr_matrix], basis: np.ndarray, rank: int, warm: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of n'n, by subspace iteration: the values, descending, and [columns, rank] vectors.
+
+    `basis` is random or, if `warm`, near them already.
+    """
 
     def times_gram(basis: np.ndarray) -> np.ndarray:
         return n.total(partial(_times_gram, basis), basis.size)[0]
 
-    for _ in range(2):
-        basis = linalg.qr(times_gram(times_gram(basis)), mode="economic", overwrite_a=True, check_finite=False)[0]
+    for _ in range(1 if warm else 2):
+        basis = times_gram(basis if warm else times_gram(basis))
+        basis = linalg.qr(basis, mode="economic", overwrite_a=True, check_finite=False)[0]
     values, rotation = np.linalg.eigh(basis.T @ times_gram(basis))
     return values[::-1][:rank].clip(0), basis @ rotation[:, ::-1][:, :rank]
 
@@ -79,6 +85,7 @@ class Graph(Model):
     }
     searched = ("popularity", "plateau")
     trials_refit = False
+    starts_warm = True
 
     popularity: float = setting(0.45, "Power of an item's number of users in its score. Searched.", ge=0, le=2)
     plateau: float = setting(
@@ -108,7 +115,10 @@ class Graph(Model):
             items = n.total(partial(_degrees, 0), n_items)[0].clip(1)
             n.update(partial(_normalise, items))
             width = min(rank + 16, n_items, sum(n.each(lambda block: block.shape[0])))
-            values, vectors = leading_eigenvectors(n, data.random().standard_normal((n_items, width), np.float32), rank)
+            basis, earlier = data.random().standard_normal((n_items, width), np.float32), data.warm_start(self)
+            if earlier:
+                basis[:, : len(earlier.eigenvalues)] = earlier.eigenvectors
+            values, vectors = leading_eigenvectors(n, basis, rank, warm=bool(earlier))
             prune = partial(pruned, kept=kept, importance=items**0.4)
             (similar,) = n.total(partial(_strongest_links, kept, items**0.4), 2 * kept * n_items, prune)
         largest = max(float(values[0]), 1e-20)

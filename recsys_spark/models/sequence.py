@@ -15,10 +15,10 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from recsys_spark.core.blocks import Sums
-from recsys_spark.core.interactions import Interactions, offsets
+from recsys_spark.core.interactions import Interactions
 from recsys_spark.core.settings_group import setting
 from recsys_spark.core.threads import over_rows
-from recsys_spark.kernels.gram import in_time_order, sequence_sums, weights_by_lag
+from recsys_spark.kernels.gram import events_by_item, in_time_order, sequence_sums, weights_by_lag
 from recsys_spark.kernels.sparse_products import csr, pruned
 from recsys_spark.models.closed_form import GRAM_SLOT, ClosedForm, cholesky
 from recsys_spark.models.training import Training
@@ -60,17 +60,14 @@ class Sequence(ClosedForm):
         draws = np.random.default_rng(seed).random(len(order), np.float32)
         over_rows(in_time_order, rows.indptr, rows.times, draws, order)
         items, liking = rows.items[order], weighting.of(rows)[order]
-        columns, places = np.where(position >= 0, position, size).astype(np.uint16)[items], np.arange(len(items))
-        events = np.argsort(columns, kind="stable")  # a radix sort
-        indptr = offsets(np.bincount(columns, minlength=size + 1)[:size])
-        before = (places - np.repeat(rows.indptr[:-1], rows.counts)).astype(np.int32)[events]
-        left = np.repeat(rows.counts.astype(np.int32), rows.counts)[events] - 1 - before
+        columns = np.where(position >= 0, position, size).astype(np.uint16)[items]
+        by_item = events_by_item(rows.indptr, columns, liking, size)
         weights = np.zeros((2, max(reach, reach // 2 + self.ahead) + 1), np.float32)
         weights[0, : reach + 1] = past ** np.arange(reach + 1)
         weights[1, : reach // 2 + self.ahead + 1] = weights_by_lag(past, reach // 2 + self.ahead, self.ahead)
         gram, cross = (np.empty((size, size), np.float32) for _ in range(2))
-        over_rows(sequence_sums, indptr, events, before, left, liking[events], columns, weights, past, gram, cross)
-        del places, events, before, left
+        over_rows(sequence_sums, *by_item, columns, weights, past, gram, cross)
+        del by_item
         by_lag = weights_by_lag(past, self.ahead, self.ahead)
         return gram + gram.T, cross, _strongest(_tail_cross(rows.row_indices(), items, liking, position, by_lag))
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from recsys_spark.models.spark_matrix import SparkMatrix
 
 T = TypeVar("T")
+WARM_FROM = 3_000_000  # pairs; with fewer, a whole fit is quick
 
 
 class Cache:
@@ -41,6 +42,9 @@ class Cache:
 
     def __contains__(self, slot: Hashable) -> bool:
         return slot in self._slots
+
+    def __getitem__(self, slot: Hashable) -> Any:
+        return self._slots[slot][1]
 
     def drop(self, slot: Hashable) -> None:
         self._slots.pop(slot, None)
@@ -197,6 +201,13 @@ class Training:
         if not keep and (repr(model), self.slices) not in self._loaded.cache:
             return model.fit(self)
         return self.cached(repr(model), lambda: model.fit(self))
+
+    def warm_start(self, model: "Model") -> Any:
+        """On large data, that model's scorer from validation, which knew only older slices; or None."""
+        for key in ((repr(model), self.slices[back:]) for back in (1, 2)):
+            if self.n_pairs > WARM_FROM and key in self._loaded.cache:
+                return self._loaded.cache[key]
+        return None
 
     def remember(self, model: "Model", scorer: Scorer) -> None:
         self.cached(repr(model), lambda: scorer)

@@ -51,7 +51,7 @@ class Screening(EveryModel):
         self.notes.append(text)
 
     def tuned(self, names: list[str]) -> dict[str, Model]:
-        """Each model is first fitted once, and searched only if it then comes near the best."""
+        """Each model is first fitted once, and searched only if it comes near the best without being a part of it."""
         context, ndcg, near, unsearched = self.context, dict[str, float](), set[str](), set[str]()
         if not context.validation.can_evaluate("ndcg"):
             return super().tuned(names)
@@ -67,9 +67,14 @@ class Screening(EveryModel):
             if not self._is_hopeless(name, ndcg):
                 ndcg[name] = context.result(context.tuned(name)).value("ndcg")
 
-        near |= {name for name in unsearched if ndcg.get(name, 0) >= WITHIN_REACH * max(ndcg.values())}
+        best = max(ndcg, key=ndcg.__getitem__)
+        rivals = unsearched - {*context.models[best].dependencies()}
+        near |= {name for name in rivals if ndcg.get(name, 0) >= WITHIN_REACH * ndcg[best]}
         if far := [name for name in ndcg if name in unsearched - near]:
-            self._note(f"Not searched, as under {WITHIN_REACH:.0%} of the best validation NDCG@10: {', '.join(far)}.")
+            self._note(
+                f"Not searched, as parts of the leader, {best}, or under {WITHIN_REACH:.0%} of its validation NDCG@10: "
+                f"{', '.join(far)}."
+            )
         for name, model in list(context.models.items()):  # a part comes before what is made of it
             if name in near or (isinstance(model, Composite) and near & {*model.dependencies()}):
                 context.tune_again(name)

@@ -69,8 +69,9 @@ def train(spark: SparkSession, settings: Settings, output: Output, dataset: Data
             test = dict(zip(order, test_evaluator.results([refresh(fits[name][0]) for name in order]), strict=True))
         del fits, refresh  # with a large catalogue, the fits are most of the driver's memory
         refitted = screen.refitted(models, validation, champion)
-        parts = {part for model in refitted.values() for part in model.dependencies()}
-        context.validation.forget(*(model for name, model in models.items() if name not in parts))
+        kept = {part for model in refitted.values() for part in model.dependencies()}
+        kept |= {name for name, model in refitted.items() if model.starts_warm}
+        context.validation.forget(*(model for name, model in models.items() if name not in kept))
         everything, final = experiment.loaded.of(dataset.slices), {}
         for name in sorted(refitted, key=lambda name: models[name].cost):
             with timed(f"refit {name}", experiment.timings):

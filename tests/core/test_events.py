@@ -88,3 +88,14 @@ def test_a_bots_row_is_cut_and_its_weights_are_ordinary():
     pairs = events.as_pairs(clicks, rated=False)
     capped = Cap.of(pairs, False, Counter(pairs.events.counts.tolist())).applied(pairs)
     assert capped.counts.tolist() == [2] * 30 + [25] and set(capped.values) == {1} and capped.items[-25] == 25
+
+
+@pytest.mark.parametrize("limit", [1, 7, 29, 30])
+def test_the_latest_entries_are_those_of_a_full_sort(limit):
+    random = np.random.default_rng(limit)
+    pairs = Interactions.of(np.arange(0, 150, 30), np.tile(np.arange(30), 4))
+    pairs.times[:] = random.integers(6, size=120)
+    order = np.lexsort((pairs.items.astype(np.int64) * 2_654_435_761 % 2**32, pairs.times, pairs.row_indices()))
+    expected = np.ones(120, bool)
+    expected[order.reshape(4, 30)[1:, : 30 - limit]] = False
+    np.testing.assert_array_equal(pairs.latest(np.arange(1, 4), limit), expected)

@@ -12,6 +12,7 @@ from recsys_spark import config
 from recsys_spark.core import blocks
 from recsys_spark.dataset import prepare
 from recsys_spark.ingest.inputs import find_inputs
+from recsys_spark.models import training
 from recsys_spark.models.registry import MODELS
 from recsys_spark.scoring.scorer import Batch
 from recsys_spark.storage.output import Output
@@ -72,6 +73,31 @@ def test_a_fit_in_spark_agrees_to_rounding_and_leaves_nothing_behind(both, spark
     )
     assert np.nanstd(expected) > 0 and held() == before
     np.testing.assert_allclose(found, expected, atol=2e-3 * np.nanstd(expected))
+
+
+@pytest.mark.parametrize(("name", "values"), [("als", {"factors": 4, "regularization": 3}), ("svd", {"factors": 2})])
+def test_a_warm_start_reaches_the_cold_fit_and_never_comes_from_newer_slices(both, monkeypatch, name, values):
+    monkeypatch.setattr(training, "WARM_FROM", 0)
+    data, model = both[0], MODELS[name](**values)
+    earlier, users = data.hold_out()[0], Batch.unseen(data.rows.take(np.arange(50)), data.n_items)
+    rows, items = np.divmod(np.arange(50 * 120), 120)
+
+    cold = data.fitted(model)
+    assert earlier.warm_start(model) is None
+    start = earlier.fitted(model)
+    assert data.warm_start(model) is start
+    scores = [each.score(users, rows, items.astype(np.int32)) for each in (cold, start, model.fit(data))]
+    before, after = (np.nanstd(each - scores[0]) for each in scores[1:])
+    assert 0 < after < before / 2
+
+
+def test_warm_eigenvectors_give_the_exact_eigenvalues(both, monkeypatch):
+    monkeypatch.setattr(training, "WARM_FROM", 0)
+    data, model = both[0], MODELS["graph"](rank=4, kept=120)
+    data.hold_out()[0].fitted(model)
+    np.testing.assert_allclose(
+        model.fit(data).eigenvalues, model.with_params(rank=120).fit(data).eigenvalues[:4], rtol=0.02
+    )
 
 
 def test_a_network_learns_of_every_user_and_not_only_of_the_sample(both):
