@@ -34,7 +34,7 @@ class Sasrec(Network):
     blocks: int = setting(1, "Number of Transformer blocks.", ge=1, le=8)
     heads: int = setting(2, "Number of attention heads.", ge=1, le=16)
     length: int = setting(32, "How many of a user's latest events are read.", ge=2, le=512)
-    temperature: float = setting(0.1, "The softmax is over cosines divided by this.", gt=0)
+    temperature: float = setting(0.07, "The softmax is over cosines divided by this.", gt=0)
     negatives: int = setting(256, "Items drawn at random for each step's softmax, beside those of the batch.", ge=1)
     dropout: float = setting(0.3, "Share of hidden units dropped in training.", ge=0, lt=1)
     learning_rate: float = setting(0.002, "Adam's learning rate, for the dense layers.", gt=0)
