@@ -14,8 +14,11 @@ FEWEST_EVENTS = 100  # no account with at most this many is capped
 def event_limit(sizes: np.ndarray, users: np.ndarray) -> int:
     """The most events that an account may have uncapped, where `users[k]` accounts have `sizes[k]`, ascending.
 
-    It is 20 times the 90th percentile, and 10 times the 99th. The five largest accounts never set either.
+    It is 20 times the 90th percentile, and 10 times the 99th. The five largest accounts never set either. Nor do
+    those with one event, given a hundred others, or a crowd of one-time visitors would make regulars look like bots.
     """
+    if users[sizes > 1].sum() >= 100:
+        sizes, users = sizes[sizes > 1], users[sizes > 1]
     below = np.minimum(np.array([0.9, 0.99]) * users.sum(), users.sum() - 5)
     busy = sizes[np.searchsorted(np.cumsum(users), below)] if users.sum() > 5 else np.full(2, sizes.max(initial=0))
     return max(FEWEST_EVENTS, int((busy * [20, 10]).max()))

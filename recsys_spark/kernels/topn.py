@@ -31,6 +31,7 @@ class Masks(Protocol):
         ...
 
 
+POSITIVE = 1e-30  # the least score that counts as above zero
 USER_TILE = 512
 ITEM_TILE = 512
 
@@ -125,8 +126,11 @@ def of_vectors(batch: Masks, users: np.ndarray, index: ByNorm, n: int) -> Ranked
     return _ranked(_tiles, batch, n, users, norms, index.items, index.vectors, index.norms, index.places)
 
 
-def of_scores(batch: Masks, candidates: np.ndarray, values: np.ndarray, n: int) -> Ranked:
-    """Top-N of [users, width] scores; `candidates` is [width] or [users, width] items. NaN and -1 are skipped."""
+def of_scores(batch: Masks, candidates: np.ndarray, values: np.ndarray, n: int, least: float = -3e38) -> Ranked:
+    """Top-N of [users, width] scores; `candidates` is [width] or [users, width] items.
+
+    The item -1 is skipped, and so is a score that is NaN or below `least`.
+    """
     return _ranked(
         _scan,
         batch,
@@ -134,6 +138,7 @@ def of_scores(batch: Masks, candidates: np.ndarray, values: np.ndarray, n: int) 
         np.ascontiguousarray(np.atleast_2d(candidates), np.int32),
         np.ascontiguousarray(values, np.float32),
         batch.allowed,
+        np.float32(least),
     )
 
 
@@ -288,9 +293,10 @@ def _scan(
     candidates: np.ndarray,
     values: np.ndarray,
     allowed: np.ndarray,
+    least: float,
 ) -> None:
     for user in range(len(values)):
-        items, scores, floor = candidates[min(user, len(candidates) - 1)], values[user], np.float32(-3e38)
+        items, scores, floor = candidates[min(user, len(candidates) - 1)], values[user], np.float32(least)
         for group in range(0, len(scores), 32):
             bits = (
                 _bits_at_least(scores, group, floor)
@@ -322,7 +328,7 @@ def _scan_product(
 ) -> None:  # fmt: skip
     sums, touched = np.zeros(len(factors) + 32, np.float32), np.empty(len(factors) + 1, np.int32)
     for user in range(len(lists)):
-        floor = np.float32(1e-30)
+        floor = np.float32(POSITIVE)
         if add_if_dense(left, user, right, sums):
             for item in range(len(factors)):
                 sums[item] = sums[item] * factors[item] - baseline[item]

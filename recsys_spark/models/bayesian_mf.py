@@ -14,7 +14,7 @@ from recsys_spark.kernels import least_squares, topn
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.scoring.vectors import PosteriorFactors, with_ones
+from recsys_spark.scoring.vectors import PosteriorFactors, with_constant
 
 # The weight of the likelihood. Real noise is not Gaussian, so at full weight the factors overfit its tails.
 TEMPER = 0.85
@@ -42,7 +42,7 @@ class _Side:
 
     def sweep(self, other: "_Side", noise_precision: float) -> None:
         targets = self.ratings - np.ascontiguousarray(other.vectors[:, -1])[self.entries[1]]
-        x, noise = with_ones(other.vectors), self._normal(*self.vectors.shape)
+        x, noise = with_constant(other.vectors), self._normal(*self.vectors.shape)
         self.vectors = least_squares.draw(
             self.entries, targets, x, noise_precision, self.prior, self.centre + self.implicit_sum, noise
         )
@@ -93,7 +93,7 @@ class BayesianMf(Model):
             items.sweep(users, noise_precision)
             errors = (
                 truth
-                - topn.pair_dots(with_ones(users.vectors), user_of, items.vectors, item_of)
+                - topn.pair_dots(with_constant(users.vectors), user_of, items.vectors, item_of)
                 - users.vectors[user_of, -1]
             )
             noise_precision = TEMPER * random.gamma((1 + len(errors)) / 2, 2 / (1 + float(np.square(errors).sum())))

@@ -32,7 +32,7 @@ class ClosedForm(Model):
         Beyond the top thousand, the rarest items, which together have a tenth of the events, are left out: the solve
         is cubic in the number of items, and these items are almost never recommended.
         """
-        shares = np.cumsum(np.sort(data.items.count)[::-1]) / max(data.items.count.sum(), 1)
+        shares = np.cumsum(np.sort(data.counts)[::-1]) / max(data.n_pairs, 1)
         head = data.items.most_rated(min(self.max_items, max(1000, int(np.searchsorted(shares, 0.9)))))
         return head, positions_among(head, data.n_items)
 

@@ -14,6 +14,7 @@ from recsys_spark.core.threads import thread_map
 from recsys_spark.kernels import least_squares
 from recsys_spark.models.base import Model
 from recsys_spark.models.training import Training
+from recsys_spark.scoring.vectors import with_constant
 
 STEPS = 2  # of conjugate gradients, from the last sweep's solution
 WARM_SWEEPS = 3
@@ -101,9 +102,7 @@ class UserFactors:
         """What items are regressed on, and the users' biases. With a `bias_scale`, those are the last column."""
         if bias_scale is None:
             return self.vectors, np.zeros(len(self.vectors), np.float32)
-        x = self.vectors.copy()
-        x[:, -1] = bias_scale
-        return x, self.vectors[:, -1].copy()
+        return with_constant(self.vectors, bias_scale), self.vectors[:, -1].copy()
 
 
 def _products(bias_scale: float | None, v: np.ndarray, keep: float, block: UserFactors) -> tuple[np.ndarray]:

@@ -15,7 +15,7 @@ from recsys_spark.models.base import Model
 from recsys_spark.models.factors import STEPS, ItemSteps, Terms, UserFactors, spread, start
 from recsys_spark.models.training import Training
 from recsys_spark.scoring.scorer import Scorer
-from recsys_spark.scoring.vectors import BiasedFactors, biased_step
+from recsys_spark.scoring.vectors import BiasedFactors, biased_step, with_constant
 
 POWER = 0.5
 BIAS_SCALE = 1.2
@@ -58,7 +58,8 @@ class Svd(Model):
 
     def _solve_users(self, items: np.ndarray, spread: np.ndarray, block: UserFactors) -> None:
         rows, targets = (block.indptr, block.items), less_biases(block.b, items[:, -1].copy(), block.items)
-        biased_step(rows, targets, items, self.regularization, POWER, BIAS_SCALE, block.vectors, STEPS, spread)
+        x = with_constant(items, BIAS_SCALE)
+        biased_step(rows, targets, x, self.regularization, POWER, BIAS_SCALE, block.vectors, STEPS, spread)
 
     def fit(self, data: Training) -> Scorer:
         items, sweeps = start(data, self, self.factors + 1, self.sweeps, biased=True)

@@ -1,6 +1,7 @@
 """Item-to-item weights: a user's score for an item is the weighted sum over their history."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,13 +13,6 @@ from recsys_spark.kernels.sparse_products import largest_of_rows, largest_weight
 from recsys_spark.kernels.topn import Ranked
 from recsys_spark.scoring.scorer import Batch, Scorer
 from recsys_spark.scoring.weighting import Weighting
-
-
-def _items_at(position: np.ndarray, size: int) -> np.ndarray:
-    """The item at each position of the head, or -1 for one that has since left the dataset."""
-    head = np.full(size, -1, np.int32)
-    head[position[position > 0] - 1] = np.flatnonzero(position)
-    return head
 
 
 @dataclass(eq=False)
@@ -37,9 +31,16 @@ class ItemWeights(Scorer, kind="item_weights", stored_as={"position": "place"}):
         targets, weights = largest_of_rows(dense.__getitem__, len(head), min(kept, len(head)), np.uint16)
         return cls(positions_among(head, n_items) + 1, targets, weights, weighting)
 
+    @cached_property
+    def _head(self) -> np.ndarray:
+        """The item at each position of the head, or -1 for one that has since left the dataset."""
+        head = np.full(len(self.targets), -1, np.int32)
+        head[self.position[self.position > 0] - 1] = np.flatnonzero(self.position)
+        return head
+
     def as_matrix(self) -> sparse.csr_matrix:
         """[items, items]"""
-        head, size = _items_at(self.position, len(self.targets)), len(self.position)
+        head, size = self._head, len(self.position)
         indptr = offsets((self.position > 0) * self.targets.shape[1])
         return sparse.csr_matrix((self.weights.ravel(), head[self.targets].ravel(), indptr), (size, size))
 
@@ -56,7 +57,7 @@ class ItemWeights(Scorer, kind="item_weights", stored_as={"position": "place"}):
         return batch.once(self, "sums", lambda: weighted_sums(*self._history(batch), self.targets, self.weights))
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        return topn.above_zero(topn.of_scores(batch, _items_at(self.position, len(self.targets)), self._sums(batch), n))
+        return topn.of_scores(batch, self._head, self._sums(batch), n, topn.POSITIVE)
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         out, inside = np.full(len(rows), np.nan, np.float32), self.position[items] > 0

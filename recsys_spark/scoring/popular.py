@@ -38,7 +38,8 @@ class ItemScores(Scorer, kind="item_scores"):
         return np.lexsort(keys)[: np.isfinite(self.scores).sum()].astype(np.int32)
 
     def top(self, batch: Batch, n: int) -> Ranked:
-        items = topn.of_order(batch, self._order[batch.allowed[self._order]], n)
+        order = self.for_mask(batch.allowed, lambda: self._order[batch.allowed[self._order]])
+        items = topn.of_order(batch, order, n)
         return items, np.where(items >= 0, self.scores[items], np.float32(-np.inf))
 
     def score(self, batch: Batch, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

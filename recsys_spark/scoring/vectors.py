@@ -1,6 +1,7 @@
 """Scorers that are a dot product. They differ only in how a user's vector is computed from their current history."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -130,22 +131,23 @@ class RatingVectors(Vectors):
     deviation: float
     predicts_ratings: ClassVar[bool] = True
 
-    def fold_in(self, history: Interactions, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def fold_in(self, history: Interactions, targets: np.ndarray) -> np.ndarray:
         """[users, width]: factors and then the bias, from standardised ratings less the items' biases."""
         raise NotImplementedError
+
+    @cached_property
+    def _with_ones(self) -> np.ndarray:
+        return with_constant(self.vectors)
 
     def similarity_vectors(self) -> np.ndarray:
         return self.vectors[:, :-1]
 
     def encode(self, batch: Batch) -> Encoded:
         history = self._known_events(batch)
-        if "_x" not in self.__dict__:
-            self.__dict__["_x"] = with_ones(self.vectors)
-        x = self.__dict__["_x"]
         targets = ((history.values - self.mean) / self.deviation - self.vectors[history.items, -1]).astype(np.float32)
-        users = self.fold_in(history, targets, x)
-        shares = targets - topn.pair_dots(users, history.row_indices(), x, history.items)
-        vectors = _nan_unless(with_ones(users) * self.deviation, history.counts > 0)
+        users = self.fold_in(history, targets)
+        shares = targets - topn.pair_dots(users, history.row_indices(), self._with_ones, history.items)
+        vectors = _nan_unless(with_constant(users) * self.deviation, history.counts > 0)
         offsets = self.mean + self.deviation * users[:, -1]
         return Encoded(vectors, offsets, history if isinstance(self, BiasedFactors) else None, shares)
 
@@ -153,10 +155,10 @@ class RatingVectors(Vectors):
         return np.c_[self.vectors[:, :-1], np.zeros(len(self.vectors))]
 
 
-def with_ones(vectors: np.ndarray) -> np.ndarray:
-    """A copy with 1 in the bias column, so that a dot product picks up the other side's bias."""
+def with_constant(vectors: np.ndarray, value: float = 1.0) -> np.ndarray:
+    """A copy with a constant in the bias column, so that a dot product picks up the other side's bias."""
     out = vectors.copy()
-    out[:, -1] = 1
+    out[:, -1] = value
     return out
 
 
@@ -167,7 +169,12 @@ class BiasedFactors(RatingVectors, kind="biased_factors"):
     spread: np.ndarray
     bias_scale: float  # a bias is penalised less by this factor squared; 0 means no user bias
 
-    def fold_in(self, history: Interactions, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _regressors(self) -> np.ndarray:
+        return with_constant(self.vectors, self.bias_scale)
+
+    def fold_in(self, history: Interactions, targets: np.ndarray) -> np.ndarray:
+        x = self._regressors
         start = np.zeros((len(history), x.shape[1]), np.float32)
         rows, steps = (history.indptr, history.items), 2 * least_squares.EXACT_STEPS
         return biased_step(
@@ -179,9 +186,7 @@ def biased_step(
     rows: tuple[np.ndarray, np.ndarray], targets: np.ndarray, x: np.ndarray, regularization: float, power: float,
     bias_scale: float, out: np.ndarray, steps: int, spread: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
-    """One side of biased matrix factorisation, given the other as `x`, whose last column is 1."""
-    x = x.copy()
-    x[:, -1] = bias_scale
+    """One side of biased matrix factorisation, given the other as `x`, whose last column is `bias_scale`."""
     out[:, -1] /= bias_scale or 1
     extra = regularization * np.maximum(np.diff(rows[0]), 1) ** power
     ones = np.ones(len(targets), np.float32)
@@ -201,7 +206,8 @@ class PosteriorFactors(RatingVectors, kind="posterior_factors"):
     noise_precision: float
     per_item: ClassVar[tuple[str, ...]] = (*Vectors.per_item, "variances", "implicit")
 
-    def fold_in(self, history: Interactions, targets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def fold_in(self, history: Interactions, targets: np.ndarray) -> np.ndarray:
+        x = self._with_ones
         rated = history.matrix(np.ones(len(targets), np.float32), len(x))
         centres = self.centre + rated @ self.implicit / np.sqrt(np.maximum(history.counts, 1))[:, None]
         prior = self.prior + self.noise_precision * (rated @ self.variances)

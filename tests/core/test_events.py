@@ -12,7 +12,7 @@ from recsys_spark.core.interactions import Interactions, as_lists, offsets
 from recsys_spark.core.items import DAY, ItemContent, ItemStats
 from recsys_spark.core.scale import Scale
 from recsys_spark.dataset import item_totals
-from recsys_spark.dataset.bots import Cap
+from recsys_spark.dataset.bots import Cap, event_limit
 
 USERS, ITEMS, VIEW, DISLIKE = 12, 6, 1, 2
 
@@ -99,3 +99,9 @@ def test_the_latest_entries_are_those_of_a_full_sort(limit):
     expected = np.ones(120, bool)
     expected[order.reshape(4, 30)[1:, : 30 - limit]] = False
     np.testing.assert_array_equal(pairs.latest(np.arange(1, 4), limit), expected)
+
+
+def test_a_crowd_of_one_time_visitors_makes_no_regular_a_bot():
+    sizes, regulars = np.array([1, 20, 100, 600]), np.array([0, 850, 100, 50])
+    crowd = np.array([500_000, 0, 0, 0])
+    assert event_limit(sizes, regulars + crowd) == event_limit(sizes, regulars) == 6000
