@@ -38,7 +38,7 @@ def runs(args: Namespace, values: dict[str, Any]) -> None:
             "split": run.manifest["split"],
             "validation_ndcg@10": (run.manifest["quality"] or {}).get("value"),
             "input_rows": run.manifest["data"]["counts"]["input_rows"],
-            **run.manifest["lists"],
+            **{name: run.manifest["lists"][name] for name in ("lists", "listed_items", "fallback_share")},
         }
         for run in output.finished("runs")
     ]

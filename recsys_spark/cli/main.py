@@ -247,7 +247,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = importlib.import_module(f"recsys_spark.cli.{COMMANDS[args.command][0]}")
         getattr(module, args.command)(args, _values_or_status(args))
     except KeyboardInterrupt:
-        print("recsys: interrupted; the published run is unchanged", file=sys.stderr)
+        print("recsys: interrupted; `recsys runs` shows which run is published", file=sys.stderr)
         return 130
     except BrokenPipeError:  # as in `recsys history | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

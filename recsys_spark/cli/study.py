@@ -40,7 +40,7 @@ def _study(
         if result:
             read = [each.path for each in inputs if each]
             results.require_writable(locate(result), results.holds_tuning, output.root, read)
-        with session.running() as spark:
+        with session.running(inputs.small) as spark:
             dataset = prepare.prepare(spark, settings, output, inputs, split_it)
             with output.attempt("reports") as folder:
                 yield spark, output, dataset, folder

@@ -17,10 +17,10 @@ def _note_likeness(vectors: np.ndarray, item: int, pool: np.ndarray, likeness: n
 
 @kernel()
 def extend_lists(
-    items: np.ndarray, upto: np.ndarray, pool: np.ndarray, merit: np.ndarray, genre_indptr: np.ndarray,
+    items: np.ndarray, upto: np.ndarray, pool: np.ndarray, descending: np.ndarray, genre_indptr: np.ndarray,
     genres: np.ndarray, n_genres: int, cap: int, diversity: float, vectors: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
-    """Extend each list to its length `upto` from its `pool`, whose `merit` descends. Returns each new entry's
+    """Extend each list to its length `upto` from its `pool`, whose scores are `descending`. Returns each new entry's
     position in the pool, and -1 elsewhere.
 
     `diversity` penalises likeness to the list: by the items' unit `vectors` or, if there are none, by genres.
@@ -32,7 +32,7 @@ def extend_lists(
         size = (pool[row] >= 0).sum()
         if size == 0:
             continue
-        width, start, likeness[:] = max(merit[row, 0] - merit[row, size - 1], 1e-20), 0, 0
+        width, start, likeness[:] = max(descending[row, 0] - descending[row, size - 1], 1e-20), 0, 0
         for slot in range(upto[row]):
             if items[row, slot] < 0:
                 best, best_utility = -1, -np.inf
@@ -43,7 +43,9 @@ def extend_lists(
                         fits &= used[genres[entry]] < cap
                         overlap += min(used[genres[entry]], 1) / (genre_indptr[item + 1] - genre_indptr[item])
                     overlap = likeness[candidate] if len(vectors) else overlap
-                    utility = (1 - diversity) * (merit[row, candidate] - merit[row, 0]) / width - diversity * overlap
+                    utility = (1 - diversity) * (
+                        descending[row, candidate] - descending[row, 0]
+                    ) / width - diversity * overlap
                     if fits and utility > best_utility:
                         best, best_utility = candidate, utility
                     if diversity == 0:

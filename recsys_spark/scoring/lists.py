@@ -142,11 +142,11 @@ class ListBuilder:
         genres, n = rules.genres, out.items.shape[1]
         similarity, depth = _NO_VECTORS if rules.similarity is None else rules.similarity, rules.depth(n)
         while len(rows):
-            pool, merit = scorer.top(batch, min(depth, len(batch.allowed)))
+            pool, descending = scorer.top(batch, min(depth, len(batch.allowed)))
             order, items = rules.boosted(pool), out.items[rows]
-            boosted, scores = (np.take_along_axis(each, order, axis=1) for each in (pool, merit))
+            boosted, scores = (np.take_along_axis(each, order, axis=1) for each in (pool, descending))
             picks = extend_lists(
-                items, upto, boosted, merit, genres.indptr, genres.indices, genres.shape[1],
+                items, upto, boosted, descending, genres.indptr, genres.indices, genres.shape[1],
                 rules.max_per_genre or n + 1, rules.diversity, similarity,
             )  # fmt: skip
             added, out.items[rows] = picks >= 0, items

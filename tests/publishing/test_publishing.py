@@ -37,6 +37,7 @@ def test_a_cut_off_input_is_refused_forced_and_rolled_back(output, recsys, tmp_p
     assert current(output) == first and saved.newest_accepted(Output(str(output))).id == models
     runs = recsys("runs", "--output", output, "--json").json()
     assert [run["state"] for run in runs] == ["rolled back", "refused", "current"]
+    assert list(runs[0])[-3:] == ["lists", "listed_items", "fallback_share"]
     assert "never published" in recsys("rollback", runs[1]["run_id"], "--output", output, status=2).err
 
     store, stranger = Output(str(output)), output / "runs" / "20200101T000000000000Z-abcdef"
