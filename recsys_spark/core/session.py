@@ -30,6 +30,7 @@ DEFAULTS = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # it doubles the cost of building a plan
     "spark.sql.codegen.cache.maxEntries": "2000",  # a run has more than the default of 100 plans
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),  # any other limit is checked after every row
+    "spark.sql.icu.caseMappings.enabled": "false",  # ICU takes seconds to load, at the first `lower`
     "spark.rdd.compress": "false",  # what is cached is floats, which do not compress
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
 }
