@@ -43,9 +43,8 @@ def extend_lists(
                         fits &= used[genres[entry]] < cap
                         overlap += min(used[genres[entry]], 1) / (genre_indptr[item + 1] - genre_indptr[item])
                     overlap = likeness[candidate] if len(vectors) else overlap
-                    utility = (1 - diversity) * (
-                        descending[row, candidate] - descending[row, 0]
-                    ) / width - diversity * overlap
+                    relevance = (1 - diversity) * (descending[row, candidate] - descending[row, 0]) / width
+                    utility = relevance - diversity * overlap
                     if fits and utility > best_utility:
                         best, best_utility = candidate, utility
                     if diversity == 0:
